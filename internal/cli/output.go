@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+)
+
+// format is the value of -o.
+type format string
+
+const (
+	formatTable format = "table"
+	formatJSON  format = "json"
+	formatYAML  format = "yaml"
+)
+
+func (f *format) addFlag(cmd *cobra.Command) {
+	addChoice(cmd, f, "output", "o", "output format", formatTable, formatJSON, formatYAML)
+}
+
+// print writes report as JSON or YAML, or lets human write it for a person.
+func (f format) print(w io.Writer, report any, human func(*page)) error {
+	if f == formatTable {
+		p := &page{w: bufio.NewWriter(w)}
+		human(p)
+		return p.w.Flush()
+	}
+	data, err := json.MarshalIndent(report, "", "  ")
+	if err != nil {
+		return err
+	}
+	// encoding/json leaves DEL and the C1 controls as they are: terminals obey them, and YAML forbids them.
+	data = []byte(escapeInJSON(string(data)) + "\n")
+	if f == formatYAML {
+		if data, err = yaml.JSONToYAML(data); err != nil {
+			return err
+		}
+	}
+	_, err = w.Write(data)
+	return err
+}
+
+// page writes text for a person. Whatever it is given stays text: names come from the cluster and its clients.
+// A failed write is reported by format.print.
+type page struct {
+	w *bufio.Writer
+}
+
+// linef writes one line.
+func (p *page) linef(format string, args ...any) {
+	_, _ = fmt.Fprintln(p.w, printable(fmt.Sprintf(format, args...)))
+}
+
+// blank writes an empty line.
+func (p *page) blank() { p.linef("") }
+
+// table writes aligned columns in kubectl's manner, with <none> for an empty cell. The header may be nil.
+func (p *page) table(header []string, rows [][]string) {
+	if header != nil {
+		rows = append([][]string{header}, rows...)
+	}
+	columns := tabwriter.NewWriter(p.w, 6, 4, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = printable(cell); cell == "" {
+				cells[i] = "<none>"
+			}
+		}
+		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t"))
+	}
+	_ = columns.Flush()
+}
+
+// printable spells out, as Go does, every character that a terminal might act on.
+func printable(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+			continue
+		}
+		b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+	}
+	return b.String()
+}
+
+func escapeInJSON(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if r > '~' && r <= 0xffff && !unicode.IsPrint(r) {
+			fmt.Fprintf(&b, `\u%04x`, r)
+			continue
+		}
+		b.WriteRune(r)
+	}
+	return b.String()
+}

@@ -1,0 +1,112 @@
+// Package cli is pawl's command line: commands, flags and tables.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit codes. "pawl run" passes on its command's instead.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// exitError ends the program with a code of its own. Without a cause it prints nothing, because the command has spoken.
+type exitError struct {
+	code  int
+	cause error
+}
+
+func (e exitError) Error() string {
+	if e.cause == nil {
+		return fmt.Sprintf("exit status %d", e.code)
+	}
+	return e.cause.Error()
+}
+
+func (e exitError) Unwrap() error { return e.cause }
+
+// usageErrorf is an error in what was typed.
+func usageErrorf(format string, args ...any) error {
+	return exitError{code: exitUsage, cause: fmt.Errorf(format, args...)}
+}
+
+// Main runs the command line args and returns the exit code.
+func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRoot(
+		newVersionCommand(),
+	)
+	root.SetIn(stdin)
+	return execute(ctx, root, args, stdout, stderr)
+}
+
+func newRoot(commands ...*cobra.Command) *cobra.Command {
+	root := newGroup("pawl", "Stop Kubernetes controllers from seeing the cluster go back in time", commands...)
+	root.Long = `pawl is a proxy between Kubernetes controllers and kube-apiservers. It stops controllers
+from seeing the cluster go back in time.
+
+Every flag can be set in the environment: --state-dir is PAWL_STATE_DIR.`
+	root.SilenceErrors = true
+	root.SilenceUsage = true
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags()) }
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return usageErrorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+	})
+	return root
+}
+
+// newGroup is a command that only holds others. Cobra alone would answer a mistyped one with help and success.
+func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{
+		Use:                        name,
+		Short:                      short,
+		Args:                       cobra.ArbitraryArgs,
+		SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return usageErrorf("unknown command %q; did you mean \"%s %s\"?", args[0], cmd.CommandPath(), near[0])
+			}
+			return usageErrorf("unknown command %q; see \"%s --help\"", args[0], cmd.CommandPath())
+		},
+	}
+	group.AddCommand(commands...)
+	return group
+}
+
+// argCount accepts from least to most arguments.
+func argCount(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return usageErrorf("an argument is missing; usage: %s", cmd.UseLine())
+		case len(args) > most:
+			return usageErrorf("unexpected argument %q; usage: %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// execute runs root and reports an error as one line.
+func execute(ctx context.Context, root *cobra.Command, args []string, stdout, stderr io.Writer) int {
+	root.SetArgs(append([]string{}, args...)) // Cobra takes nil to mean os.Args.
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	exit := exitError{code: exitFailure, cause: err}
+	if errors.As(err, &exit); exit.cause != nil {
+		_, _ = fmt.Fprintln(stderr, "pawl:", printable(strings.Join(strings.Fields(err.Error()), " ")))
+	}
+	return exit.code
+}
