@@ -1,0 +1,93 @@
+// Package binaries finds etcd and Kubernetes for tests, and gets each into the user's cache directory on first need.
+//
+// By default Go builds them from test/tools/go.mod. K8S=1.34 and the like take conda-forge's kube-apiserver and
+// kube-controller-manager instead. Without K8S, programs in the directory KUBEBUILDER_ASSETS come first.
+package binaries
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// BuiltVersion is the version of Kubernetes in test/tools/go.mod.
+const BuiltVersion = "1.37.2"
+
+// Program is the file name of a binary.
+type Program string
+
+// The programs that Path knows.
+const (
+	Etcd              Program = "etcd"
+	Etcdutl           Program = "etcdutl"
+	APIServer         Program = "kube-apiserver"
+	ControllerManager Program = "kube-controller-manager"
+	Kubectl           Program = "kubectl"
+)
+
+// Path returns a program for a Kubernetes version such as "1.30". The empty version is $K8S, or else the default.
+func Path(ctx context.Context, program Program, version string) (string, error) {
+	version = strings.TrimPrefix(cmp.Or(version, os.Getenv("K8S")), "v")
+	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" && version == "" {
+		path := filepath.Join(assets, string(program))
+		if exists(path) {
+			return path, nil
+		}
+		if program == APIServer {
+			return "", fmt.Errorf("KUBEBUILDER_ASSETS has no %s; correct or unset it", path)
+		}
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("nowhere to keep %s: %w", program, err)
+	}
+	built := version == "" || strings.HasPrefix(BuiltVersion+".", version+".")
+	if !built && (program == APIServer || program == ControllerManager) {
+		return fromConda(ctx, filepath.Join(cache, "pawl", "conda-k8s-"+version), program, version)
+	}
+	return fromSource(ctx, filepath.Join(cache, "pawl", "k8s-"+BuiltVersion), program)
+}
+
+// ensure has create make target under another name, unless it exists. The lock makes parallel test processes wait for
+// one another, and the rename keeps an interrupted attempt from counting as done.
+func ensure(target, lockFile string, create func(partial string) error) error {
+	if exists(target) {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(target), 0o750); err != nil {
+		return err
+	}
+	lock, err := os.OpenFile(lockFile, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		say("waiting for another process that holds %s", lockFile)
+		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+			return fmt.Errorf("lock %s: %w", lockFile, err)
+		}
+	}
+	if exists(target) {
+		return nil
+	}
+	partial := target + ".partial"
+	if err := os.RemoveAll(partial); err != nil {
+		return err
+	}
+	if err := create(partial); err != nil {
+		return err
+	}
+	return os.Rename(partial, target)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
