@@ -7,6 +7,7 @@ package binaries
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,13 +53,30 @@ func Path(ctx context.Context, program Program, version string) (string, error) 
 	return fromSource(ctx, filepath.Join(cache, "pawl", "k8s-"+BuiltVersion), program)
 }
 
-// ensure has create make target under another name, unless it exists. The lock makes parallel test processes wait for
-// one another, and the rename keeps an interrupted attempt from counting as done.
+// ensure has create make target under another name, unless it exists. The rename keeps an interrupted attempt from
+// counting as done.
 func ensure(target, lockFile string, create func(partial string) error) error {
 	if exists(target) {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(target), 0o750); err != nil {
+	return locked(lockFile, func() error {
+		if exists(target) {
+			return nil
+		}
+		partial := target + ".partial"
+		if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o750), os.RemoveAll(partial)); err != nil {
+			return err
+		}
+		if err := create(partial); err != nil {
+			return err
+		}
+		return os.Rename(partial, target)
+	})
+}
+
+// locked makes parallel test processes take turns at work.
+func locked(lockFile string, work func() error) error {
+	if err := os.MkdirAll(filepath.Dir(lockFile), 0o750); err != nil {
 		return err
 	}
 	lock, err := os.OpenFile(lockFile, os.O_CREATE|os.O_RDWR, 0o600)
@@ -67,22 +85,12 @@ func ensure(target, lockFile string, create func(partial string) error) error {
 	}
 	defer lock.Close()
 	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		say("waiting for another process that holds %s", lockFile)
+		say("waiting for another build, which holds %s", lockFile)
 		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 			return fmt.Errorf("lock %s: %w", lockFile, err)
 		}
 	}
-	if exists(target) {
-		return nil
-	}
-	partial := target + ".partial"
-	if err := os.RemoveAll(partial); err != nil {
-		return err
-	}
-	if err := create(partial); err != nil {
-		return err
-	}
-	return os.Rename(partial, target)
+	return work()
 }
 
 func exists(path string) bool {

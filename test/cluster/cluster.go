@@ -125,6 +125,15 @@ func (c *Cluster) URLs() []string {
 	return urls
 }
 
+// Endpoints lists the apiservers.
+func (c *Cluster) Endpoints() []Endpoint {
+	var endpoints []Endpoint
+	for _, server := range c.APIServers {
+		endpoints = append(endpoints, server.Endpoint)
+	}
+	return endpoints
+}
+
 // Logs is the last lines of every server's log.
 func (c *Cluster) Logs(lines int) string {
 	var all strings.Builder
@@ -152,6 +161,14 @@ func (c *Cluster) onClose(closer func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closers = append(c.closers, closer)
+}
+
+// Heal ends every relay's fault, and waits until the running apiservers are ready.
+func (c *Cluster) Heal(ctx context.Context) error {
+	for _, server := range c.APIServers {
+		server.Relay.Heal()
+	}
+	return c.awaitAll(ctx, func(ctx context.Context, s *APIServer) error { return s.ready(ctx) })
 }
 
 // running lists the apiservers that have not been stopped.
