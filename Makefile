@@ -1,0 +1,54 @@
+# Needs Go and make. K8S=1.34 and the like test against that Kubernetes from conda-forge; see CONTRIBUTING.md.
+
+GOLANGCI_LINT_VERSION := 2.12.2
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION))
+OLD_VERSIONS ?= 1.18 1.30 1.34
+
+# RACE=1 turns on the race detector, in the pawl under test too. TESTFLAGS go to "go test".
+GO_TEST = $(if $(RACE),CGO_ENABLED=1 go test -race,go test) -timeout=30m $(TESTFLAGS)
+# Go's test cache cannot see the programs that these packages start, and they would starve one another of CPU.
+CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
+# Prints the packages whose tests do (1) or do not (0) import test/cluster.
+packages = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
+
+.PHONY: help install test test-unit test-e2e test-versions binaries lint generate demo demo-up bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+install: ## Install pawl into Go's bin directory
+	go install ./cmd/pawl
+
+test: test-unit test-e2e ## Run the unit and end-to-end tests
+
+test-unit: ## Run the tests that need no cluster
+	$(GO_TEST) $$($(call packages,0))
+
+test-e2e: binaries ## Run the tests on real etcd and kube-apiservers
+	$(CLUSTER_TEST) $$($(call packages,1))
+
+test-versions: ## Run the guarantee tests on old Kubernetes versions (needs micromamba or conda)
+	@set -e; for version in $(OLD_VERSIONS); do \
+		echo "Kubernetes $$version"; \
+		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
+		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e; \
+	done
+
+binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
+	@go run ./test/binaries/prebuild >/dev/null
+
+lint: ## Run go vet and golangci-lint
+	go vet ./...
+	$(GOLANGCI_LINT) run ./...
+
+generate: ## Generate the gRPC code again
+	go generate ./...
+
+demo: ## Watch an operator act on stale state, then run it through pawl
+	@go run ./test/demo
+
+demo-up: ## Leave a cluster and pawl running to try by hand
+	@go run ./test/demo -up
+
+bench: binaries ## Measure pawl beside a bare reverse proxy
+	go test -run='^$$' -bench=. -benchtime=1x -timeout=30m ./test/e2e
