@@ -114,6 +114,9 @@ func FuzzArbitraryBytes(f *testing.F) {
 			_, _ = wire.DecodeStatus(e, data)
 			_, _ = wire.AppendObject(nil, e, podType, data)
 			_, _ = readList(bytes.NewReader(data), e)
+			_, _ = wire.WithResourceVersion(e, data, "1")
+			_, _ = wire.NodeName(e, data)
+			_ = wire.Labels(e, data, func(_, _ []byte) {})
 			events := wire.NewEventReader(bytes.NewReader(data), e)
 			for err := error(nil); err == nil; {
 				_, err = events.Next()

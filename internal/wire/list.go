@@ -10,6 +10,8 @@ import (
 type ListHead struct {
 	Type
 	ResourceVersion, Continue string
+	// SelfLink is set by apiservers before 1.20.
+	SelfLink string
 	// Columns is a Table's columnDefinitions, as JSON.
 	Columns []byte
 	// Item is the type that the items state themselves, as custom resources do.
@@ -40,6 +42,7 @@ type ListReader struct {
 
 	json     jsonPlace
 	protobuf protobufPlace
+	custom   bool // the items came before the kind
 
 	object      []byte
 	sentColumns bool

@@ -82,6 +82,7 @@ func (l *ListReader) openItems(rows bool) error {
 	if err != nil {
 		return err
 	}
+	l.custom = l.head.Kind == ""
 	l.json = jsonPlace{opened: true, hasItems: true, inItems: opened, rows: rows, comma: !opened}
 	if opened {
 		return nil
@@ -107,6 +108,8 @@ func (h *ListHead) setJSON(key string, value []byte) error {
 			switch string(field) {
 			case "resourceVersion":
 				h.ResourceVersion = string(s.text())
+			case "selfLink":
+				h.SelfLink = string(s.text())
 			case "continue":
 				h.Continue = string(s.text())
 			}

@@ -26,6 +26,7 @@ func (l *ListReader) nextProtobuf() (Item, error) {
 			return item, p.err
 		case objectMetadata:
 			l.head.ResourceVersion = string(p.field(value, listResourceVersion))
+			l.head.SelfLink = string(p.field(value, listSelfLink))
 			l.head.Continue = string(p.field(value, listContinue))
 		}
 	}

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"iter"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -25,13 +26,16 @@ const (
 	eventType, eventObject    = 1, 2
 	extensionRaw              = 1
 
-	listResourceVersion, listContinue = 2, 3
+	listSelfLink, listResourceVersion, listContinue = 1, 2, 3
+
+	podSpec, podSpecNodeName = 2, 10
 
 	metaName              = 1
 	metaNamespace         = 3
 	metaUID               = 5
 	metaResourceVersion   = 6
 	metaDeletionTimestamp = 9
+	metaLabels            = 11
 	metaAnnotations       = 12
 )
 
@@ -149,4 +153,17 @@ func appendEnvelopeHead(dst []byte, t Type, size int) []byte {
 
 func appendEnvelope(dst []byte, t Type, raw []byte) []byte {
 	return append(append(appendEnvelopeHead(dst, t, len(raw)), raw...), envelopeEnd...)
+}
+
+// replace returns a copy of a message with another value in one of its fields.
+func (p *parser) replace(message []byte, number protowire.Number, value []byte) []byte {
+	old := p.field(message, number)
+	if old == nil {
+		p.err = errNoResourceVersion
+		return nil
+	}
+	// The old value is a slice of the message, so their capacities tell where it starts.
+	end := cap(message) - cap(old) + len(old)
+	start := end - fieldSize(len(old))
+	return append(appendField(slices.Clone(message[:start]), number, value), message[end:]...)
 }
