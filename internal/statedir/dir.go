@@ -8,7 +8,9 @@
 //	owner-token      the owner token
 //	ca.pem           the CA's certificate and private key
 //	ca.crt           the certificate alone, for clients
+//	ledger[-N].db    the ledgers, which have a format of their own
 //	running/ID.json  one record for each running pawl, locked for as long as it runs
+//	running/ID.*     other files that last only as long as their lock
 //
 // A file appears whole or not at all, and one that cannot be understood is never replaced.
 package statedir
@@ -31,10 +33,14 @@ const (
 	formatFile = "format"
 	lockFile   = "lock"
 	tokenFile  = "owner-token"
+
+	tokenPrefix = "pawl-"
 )
 
 // tokenPattern is RFC 6750's bearer token, at a length that cannot be guessed.
 var tokenPattern = regexp.MustCompile(`^[A-Za-z0-9._~+/-]{26,}=*$`)
+
+var generatedToken = regexp.MustCompile(`^` + tokenPrefix + `[A-Z2-7]{26,}$`)
 
 // Dir is a state directory.
 type Dir struct {
@@ -78,7 +84,7 @@ func (d *Dir) Path() string { return d.path }
 // OwnerToken returns the token that stands for pawl's own credential, and makes it on first use.
 func (d *Dir) OwnerToken() (string, error) {
 	data, err := d.readOrCreate(tokenFile, func() ([]byte, error) {
-		return fmt.Appendln(nil, "pawl-"+rand.Text()+rand.Text()), nil
+		return fmt.Appendln(nil, tokenPrefix+rand.Text()+rand.Text()), nil
 	})
 	if err != nil {
 		return "", err
@@ -90,6 +96,9 @@ func (d *Dir) OwnerToken() (string, error) {
 	}
 	return token, nil
 }
+
+// IsOwnerToken reports whether token has the form of one that some pawl made. It proves nothing about who holds it.
+func IsOwnerToken(token string) bool { return generatedToken.MatchString(token) }
 
 func (d *Dir) checkFormat(data []byte) error {
 	format, err := strconv.Atoi(strings.TrimSpace(string(data)))

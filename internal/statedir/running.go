@@ -9,12 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 )
 
-const runningDir = "running"
+const (
+	runningDir       = "running"
+	recordSuffix     = ".json"
+	unfinishedSuffix = ".new"
+)
 
 // Record says how to reach one running pawl.
 type Record struct {
@@ -33,45 +36,57 @@ type Record struct {
 // Announce publishes r until withdraw is called or the process ends. The record counts only while this process holds its
 // lock, so neither a crash nor a reused process ID or port can make a stale one look alive.
 func (d *Dir) Announce(r Record) (withdraw func(), err error) {
-	f, path, err := d.publish(r)
+	data, err := json.Marshal(r)
 	if err != nil {
-		return nil, fmt.Errorf("cannot record this pawl in the state directory: %w; name a writable --state-dir", err)
+		return nil, err
 	}
-	return func() {
+	_, withdraw, err = d.Hold(recordSuffix, data)
+	return withdraw, err
+}
+
+// Hold writes data to a new private file that lasts until release is called. If the process is killed, a later pawl
+// removes the file.
+func (d *Dir) Hold(suffix string, data []byte) (path string, release func(), err error) {
+	d.sweep()
+	name := filepath.Join(d.file(runningDir), rand.Text())
+	path = name + suffix
+	f, err := createHeld(name+unfinishedSuffix, path, data)
+	if err != nil {
+		return "", nil, fmt.Errorf("cannot write to the state directory: %w; name a writable one with --state-dir", err)
+	}
+	return path, func() {
 		_ = os.Remove(path)
 		_ = f.Close()
 	}, nil
 }
 
-func (d *Dir) publish(r Record) (*os.File, string, error) {
-	if err := os.MkdirAll(d.file(runningDir), 0o700); err != nil {
-		return nil, "", err
+// createHeld gives the file its name last, so that nobody sees it unlocked or half written.
+func createHeld(unfinished, path string, data []byte) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
 	}
-	d.sweep()
-	name := filepath.Join(d.file(runningDir), rand.Text())
-	// The record gets its name last, so that nobody sees it unlocked or half written.
-	f, err := openLocked(name+".new", os.O_RDWR|os.O_CREATE|os.O_EXCL, syscall.LOCK_EX)
+	f, err := openLocked(unfinished, os.O_RDWR|os.O_CREATE|os.O_EXCL, syscall.LOCK_EX)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	if err = json.NewEncoder(f).Encode(r); err == nil {
-		err = os.Rename(f.Name(), name+".json")
+	if _, err = f.Write(data); err == nil {
+		err = os.Rename(unfinished, path)
 	}
 	if err != nil {
-		return nil, "", errors.Join(err, f.Close(), os.Remove(f.Name()))
+		return nil, errors.Join(err, f.Close(), os.Remove(unfinished))
 	}
-	return f, name + ".json", nil
+	return f, nil
 }
 
 // Running lists the pawls that use this directory now, oldest first.
 func (d *Dir) Running() ([]Record, error) {
-	paths, err := d.records()
+	paths, err := d.runningFiles()
 	if err != nil {
 		return nil, err
 	}
 	var running []Record
 	for _, path := range paths {
-		if !held(path) {
+		if filepath.Ext(path) != recordSuffix || !held(path) {
 			continue
 		}
 		data, err := os.ReadFile(path)
@@ -91,9 +106,9 @@ func (d *Dir) Running() ([]Record, error) {
 	return running, nil
 }
 
-// sweep removes the records of pawls that were killed.
+// sweep removes the files of pawls that were killed.
 func (d *Dir) sweep() {
-	paths, _ := d.records()
+	paths, _ := d.runningFiles()
 	for _, path := range paths {
 		if !held(path) {
 			_ = os.Remove(path)
@@ -101,21 +116,21 @@ func (d *Dir) sweep() {
 	}
 }
 
-func (d *Dir) records() ([]string, error) {
+func (d *Dir) runningFiles() ([]string, error) {
 	entries, err := os.ReadDir(d.file(runningDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot list running pawls: %w", err)
 	}
 	var paths []string
 	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), ".json") {
+		if filepath.Ext(entry.Name()) != unfinishedSuffix {
 			paths = append(paths, filepath.Join(d.file(runningDir), entry.Name()))
 		}
 	}
 	return paths, nil
 }
 
-// held reports whether a process may hold the record at path: in doubt, it does.
+// held reports whether a process may hold the file at path: in doubt, it does.
 func held(path string) bool {
 	f, err := openLocked(path, os.O_RDONLY, syscall.LOCK_SH|syscall.LOCK_NB)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -114,7 +115,7 @@ func TestARecordLastsUntilWithdrawn(t *testing.T) {
 		t.Errorf("running = %v, want the announced record", running)
 	}
 	withdraw()
-	if left := must(d.records()); len(left) != 0 {
+	if left := must(d.runningFiles()); len(left) != 0 {
 		t.Errorf("withdrawn or stale records remain: %v", left)
 	}
 }
@@ -142,5 +143,30 @@ func TestDefaultIsOnePerCluster(t *testing.T) {
 		if got := must(Default(other)); got == want || filepath.Dir(got) != "/state/pawl" {
 			t.Errorf("Default(%q) = %s, want a directory of its own", other, got)
 		}
+	}
+}
+
+func TestLedgersAreFoundByTheirNames(t *testing.T) {
+	d := must(Open(t.TempDir()))
+	for _, path := range []string{d.Ledger(0), d.Ledger(2), d.Ledger(0) + ".bak"} {
+		if err := WriteFile(path, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, want := must(d.Ledgers()), []string{d.file("ledger-2.db"), d.file("ledger.db")}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAHeldFileOutlastsASweepAndIsNoRecord(t *testing.T) {
+	d := must(Open(t.TempDir()))
+	path, release, err := d.Hold(".kubeconfig", []byte("kind: Config"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer release()
+	d.sweep()
+	if got := string(must(os.ReadFile(path))); got != "kind: Config" || len(must(d.Running())) != 0 {
+		t.Errorf("the file holds %q, and running = %v", got, must(d.Running()))
 	}
 }
