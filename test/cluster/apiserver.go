@@ -23,7 +23,7 @@ type APIServerOptions struct {
 	Version string
 	// Flags come last, so they override those that take one value.
 	Flags []string
-	// Etcd is the storage; by default the cluster's. A change has no effect after the first start.
+	// Etcd is the storage; by default the cluster's. It must not change after the first start.
 	Etcd *Etcd
 }
 
@@ -132,6 +132,9 @@ func (s *APIServer) flags() []string {
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
 		"--kubelet-preferred-address-types=InternalIP",
 		"--allow-privileged",
+	}
+	if s.cluster.options.NoRelay {
+		flags[0] = "--etcd-servers=" + strings.Join(cmp.Or(s.Options.Etcd, s.cluster.Etcd).URLs(), ",")
 	}
 	if s.Minor < 20 {
 		flags = append(flags, "--insecure-port=0")

@@ -34,6 +34,8 @@ type Options struct {
 	Etcd  EtcdOptions
 	// StockGC is for benchmarks. By default apiservers collect garbage less often, which makes them start sooner.
 	StockGC bool
+	// NoRelay is for benchmarks too: apiservers talk straight to etcd, and their relays' faults do nothing.
+	NoRelay bool
 }
 
 // Cluster is etcd and its apiservers.

@@ -122,3 +122,14 @@ func eventually(tb testing.TB, check func(ctx context.Context) error) {
 	tb.Helper()
 	must(tb, process.Poll(tb.Context(), check))
 }
+
+// concurrently runs a subtest for each case, all at once, and waits for them. It is for cases that mostly wait, which
+// t.Parallel would run only as many at a time as there are cores.
+func concurrently[Case any](t *testing.T, cases map[string]Case, test func(*testing.T, Case)) {
+	t.Helper()
+	var running sync.WaitGroup
+	for name, c := range cases {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, c) }) })
+	}
+	running.Wait()
+}
