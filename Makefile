@@ -31,7 +31,7 @@ test-versions: ## Run the guarantee tests on old Kubernetes versions (needs micr
 	@set -e; for version in $(OLD_VERSIONS); do \
 		echo "Kubernetes $$version"; \
 		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
-		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e; \
+		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e ./test/demo; \
 	done
 
 binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
