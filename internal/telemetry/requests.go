@@ -1,0 +1,127 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// latencyBuckets, in seconds, reach from a cached get to a list that times out.
+var latencyBuckets = []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
+
+// Request is a finished request.
+type Request struct {
+	// Verb is Kubernetes' verb, or the method in lower case outside the resource APIs.
+	Verb string
+	// Resource is empty outside the resource APIs. Clients choose it freely, so only spans hold it.
+	Resource string
+	// Served is "forwarded", "upgraded" or "cache".
+	Served string
+	Code   int
+	// Duration is zero for a request that stays open, such as a watch.
+	Duration time.Duration
+}
+
+type requestMetrics struct {
+	count     metric.Int64Counter
+	duration  metric.Float64Histogram
+	failovers metric.Int64Counter
+
+	// Building labels would cost more than counting, so they are kept. Each part of the key has few values.
+	mu     sync.RWMutex
+	labels map[requestKind]requestLabels
+}
+
+type requestKind struct {
+	verb, served string
+	code         int
+}
+
+type requestLabels struct {
+	count    []metric.AddOption
+	duration []metric.RecordOption
+}
+
+func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
+	count, countErr := meter.Int64Counter("pawl_requests_total",
+		metric.WithDescription("Finished requests, by how they were served."))
+	duration, durationErr := meter.Float64Histogram("pawl_request_duration_seconds",
+		metric.WithDescription("Time to the end of the answer, for requests that do not stay open."),
+		metric.WithExplicitBucketBoundaries(latencyBuckets...))
+	failovers, failoversErr := meter.Int64Counter("pawl_failovers_total",
+		metric.WithDescription("Requests that left an upstream or a connection for another."))
+	m := &requestMetrics{count: count, duration: duration, failovers: failovers, labels: map[requestKind]requestLabels{}}
+	return m, errors.Join(countErr, durationErr, failoversErr)
+}
+
+// Record counts a request, and describes it in the span that Trace put in ctx.
+func (t *Telemetry) Record(ctx context.Context, r Request) {
+	kind := requestKind{verb: knownVerb(r.Verb), served: r.Served, code: r.Code}
+	labels := t.requests.labelsOf(kind)
+	t.requests.count.Add(ctx, 1, labels.count...)
+	if r.Duration > 0 {
+		t.requests.duration.Record(ctx, r.Duration.Seconds(), labels.duration...)
+	}
+
+	span := trace.SpanFromContext(ctx)
+	if t.tracers == nil || !span.IsRecording() {
+		return
+	}
+	if r.Resource != "" {
+		span.SetName(kind.verb + " " + strings.ToValidUTF8(r.Resource, "?"))
+	}
+	span.SetAttributes(attribute.String("pawl.served", r.Served), attribute.Int("http.response.status_code", r.Code))
+	if r.Code >= http.StatusInternalServerError {
+		span.SetStatus(codes.Error, http.StatusText(r.Code))
+	}
+}
+
+// RecordFailover counts a request that left an upstream.
+func (t *Telemetry) RecordFailover(upstream, reason string) {
+	t.requests.failovers.Add(context.Background(), 1, with("upstream", upstream, "reason", reason))
+}
+
+func (m *requestMetrics) labelsOf(kind requestKind) requestLabels {
+	m.mu.RLock()
+	labels, ok := m.labels[kind]
+	m.mu.RUnlock()
+	if ok {
+		return labels
+	}
+	labels = requestLabels{
+		count:    []metric.AddOption{with("verb", kind.verb, "served", kind.served, "code", strconv.Itoa(kind.code))},
+		duration: []metric.RecordOption{with("verb", kind.verb, "served", kind.served)},
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.labels[kind] = labels
+	return labels
+}
+
+// knownVerb bounds a label that clients choose.
+func knownVerb(verb string) string {
+	switch verb {
+	case "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection":
+		return verb
+	}
+	return "other"
+}
+
+// with makes labels of alternating names and values.
+func with(pairs ...string) metric.MeasurementOption {
+	labels := make([]attribute.KeyValue, 0, len(pairs)/2)
+	for pair := range slices.Chunk(pairs, 2) {
+		labels = append(labels, attribute.String(pair[0], strings.ToValidUTF8(pair[1], "?")))
+	}
+	return metric.WithAttributes(labels...)
+}
