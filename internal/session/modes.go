@@ -1,0 +1,64 @@
+package session
+
+import (
+	"fmt"
+	"maps"
+	"sync"
+)
+
+// Modes says for which users pawl only observes.
+type Modes struct {
+	mu      sync.RWMutex
+	observe bool
+	users   map[string]bool // exceptions, and whether each is observed
+}
+
+// NewModes returns a default mode with its exceptions.
+func NewModes(observe bool, enforceUsers, observeUsers []string) (*Modes, error) {
+	m := &Modes{observe: observe, users: map[string]bool{}}
+	for _, user := range observeUsers {
+		m.users[user] = true
+	}
+	for _, user := range enforceUsers {
+		if m.users[user] {
+			return nil, fmt.Errorf("user %q is in both --enforce-user and --observe-user; keep one", user)
+		}
+		m.users[user] = false
+	}
+	return m, nil
+}
+
+// Observed reports whether the user's requests pass unchanged.
+func (m *Modes) Observed(user string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if observed, ok := m.users[user]; ok {
+		return observed
+	}
+	return m.observe
+}
+
+// Set changes one user's mode, or the default if user is empty.
+func (m *Modes) Set(user string, observe bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if user == "" {
+		m.observe = observe
+		return
+	}
+	m.users[user] = observe
+}
+
+// Unset returns a user to the default mode.
+func (m *Modes) Unset(user string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.users, user)
+}
+
+// Get returns the default mode and the users that have their own.
+func (m *Modes) Get() (observe bool, users map[string]bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.observe, maps.Clone(m.users)
+}

@@ -1,0 +1,105 @@
+package session
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pawl-proxy/pawl/consistency"
+)
+
+const (
+	maxFloors    = 4096 // resources in one session; a client can name any number that do not exist
+	maxUserAgent = 256  // bytes kept
+)
+
+// A Session is one authenticated user, over all its connections and credentials.
+type Session struct {
+	// Counts of the session's reads, kept by the proxy.
+	Reads, Upgraded, WouldUpgrade, Stale atomic.Uint64
+
+	user string
+
+	// Guarded by the table's lock.
+	requests int
+	idle     *list.Element
+
+	mu        sync.Mutex
+	floors    map[schema.GroupResource]*floor
+	userAgent string
+	lastSeen  time.Time
+}
+
+// A floor is guarded by its session's lock.
+type floor struct {
+	consistency.Floor
+	forgotten bool
+}
+
+// Info describes a session.
+type Info struct {
+	User, UserAgent string
+	LastSeen        time.Time
+	// Floors holds each resource's Floor and Unknown.
+	Floors map[schema.GroupResource]consistency.Seen
+	// Reads counts all reads, and Upgraded those made quorum reads. In observe
+	// mode WouldUpgrade counts those left alone, and Stale the lists that were
+	// below the floor.
+	Reads, Upgraded, WouldUpgrade, Stale uint64
+}
+
+// Touch records the arrival of a request.
+func (s *Session) Touch(userAgent string, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.userAgent = userAgent[:min(len(userAgent), maxUserAgent)]
+	s.lastSeen = now
+}
+
+// floor returns the resource's current floor. The caller holds s.mu.
+func (s *Session) floor(resource schema.GroupResource) *floor {
+	f := s.floors[resource]
+	if f == nil {
+		if len(s.floors) >= maxFloors {
+			s.forgetLocked(func(schema.GroupResource) bool { return true })
+		}
+		f = &floor{}
+		s.floors[resource] = f
+	}
+	return f
+}
+
+func (s *Session) forget(match func(schema.GroupResource) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forgetLocked(match)
+}
+
+func (s *Session) forgetLocked(match func(schema.GroupResource) bool) {
+	for resource, f := range s.floors {
+		if match(resource) {
+			f.forgotten = true
+			delete(s.floors, resource)
+		}
+	}
+}
+
+func (s *Session) info() Info {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	info := Info{
+		User: s.user, UserAgent: s.userAgent, LastSeen: s.lastSeen,
+		Floors: map[schema.GroupResource]consistency.Seen{},
+		Reads:  s.Reads.Load(), Upgraded: s.Upgraded.Load(),
+		WouldUpgrade: s.WouldUpgrade.Load(), Stale: s.Stale.Load(),
+	}
+	for resource, f := range s.floors {
+		if seen := f.Seen(time.Time{}); seen.Floor > 0 {
+			info.Floors[resource] = consistency.Seen{Floor: seen.Floor, Unknown: seen.Unknown}
+		}
+	}
+	return info
+}

@@ -1,0 +1,94 @@
+// Package session keeps what each authenticated user has seen.
+//
+// Nothing here is stored or shared between replicas. Forgetting is always safe:
+// a forgotten floor makes the next read a first read.
+package session
+
+import (
+	"cmp"
+	"container/list"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// A Table holds the sessions, and forgets the longest idle beyond its size.
+type Table struct {
+	size int
+
+	mu       sync.Mutex
+	sessions map[string]*Session
+	idle     list.List // of *Session without an open request, oldest first
+}
+
+// NewTable returns a table that keeps at most size idle sessions.
+func NewTable(size int) *Table {
+	return &Table{size: size, sessions: map[string]*Session{}}
+}
+
+// Acquire returns the user's session for one request. It stays in the table
+// until Release, or an open write could raise a floor that nobody reads.
+func (t *Table) Acquire(user string) *Session {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.sessions[user]
+	if s == nil {
+		s = &Session{user: user, floors: map[schema.GroupResource]*floor{}}
+		t.sessions[user] = s
+	}
+	if s.idle != nil {
+		t.idle.Remove(s.idle)
+		s.idle = nil
+	}
+	s.requests++
+	return s
+}
+
+// Release ends the request for which s was acquired.
+func (t *Table) Release(s *Session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.requests--; s.requests > 0 {
+		return
+	}
+	s.idle = t.idle.PushBack(s)
+	if t.idle.Len() > t.size {
+		oldest, _ := t.idle.Remove(t.idle.Front()).(*Session)
+		delete(t.sessions, oldest.user)
+	}
+}
+
+// Reset forgets every session's floors and first-read marks for the matching resources.
+func (t *Table) Reset(match func(schema.GroupResource) bool) {
+	for _, s := range t.all() {
+		s.forget(match)
+	}
+}
+
+// Len returns the number of sessions.
+func (t *Table) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.sessions)
+}
+
+// List describes the sessions, ordered by user.
+func (t *Table) List() []Info {
+	var infos []Info
+	for _, s := range t.all() {
+		infos = append(infos, s.info())
+	}
+	slices.SortFunc(infos, func(a, b Info) int { return cmp.Compare(a.User, b.User) })
+	return infos
+}
+
+func (t *Table) all() []*Session {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	sessions := make([]*Session, 0, len(t.sessions))
+	for _, s := range t.sessions {
+		sessions = append(sessions, s)
+	}
+	return sessions
+}
