@@ -1,0 +1,141 @@
+package upstream
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// headroom is the number of streams that long-lived requests leave free on a
+// link: its lag can only be probed over the link itself.
+const headroom = 8
+
+// A lane is a class of requests that may share connections.
+type lane struct {
+	own    bool // its connections hold pawl's certificate
+	proven bool
+	urgent bool
+}
+
+func laneOf(req *Request) lane {
+	return lane{own: req.Credential.IsOwn(), proven: req.Credential.Proven(), urgent: req.Urgent}
+}
+
+// A Link is one connection to an upstream. Behind a balancer it is the only
+// handle on a particular apiserver, so lag and health belong to it.
+type Link struct {
+	upstream    *Upstream
+	lane        lane
+	conn        *http.ClientConn
+	certificate [sha256.Size]byte
+	dialed      time.Time
+
+	unready atomic.Bool  // it failed /readyz when it was dialed
+	retired atomic.Bool  // it takes no new work, and is closed once idle
+	used    atomic.Int64 // Unix time of the latest request
+}
+
+// Upstream returns the address that the link was dialed to.
+func (l *Link) Upstream() *Upstream { return l.upstream }
+
+// Dialed returns when the connection was made.
+func (l *Link) Dialed() time.Time { return l.dialed }
+
+// Closed reports whether the connection has ended.
+func (l *Link) Closed() bool { return l.conn.Err() != nil }
+
+// Retire keeps new work off the link. Open requests go on.
+func (l *Link) Retire() { l.retired.Store(true) }
+
+// Carries reports whether a request's credential may travel on the link.
+func (l *Link) Carries(req *Request) bool {
+	want := laneOf(req)
+	return want.own == l.lane.own && (want.proven || !l.lane.proven)
+}
+
+// Lagging records that the link's apiserver has been behind for a resource
+// since the given time, so that requests go elsewhere if they can.
+func (l *Link) Lagging(resource schema.GroupResource, since time.Time) {
+	l.upstream.markLagging(resource, since)
+	if l.upstream.pool.shared {
+		l.Retire()
+	}
+}
+
+// Do sends a request over this link and no other, once, without Vet or Check.
+// It fails at once if the link is closed or full.
+func (l *Link) Do(ctx context.Context, req *Request) (*Response, error) {
+	if !l.Carries(req) {
+		return nil, errors.New("the credential may not travel on this connection")
+	}
+	if l.conn.Reserve() != nil {
+		return nil, errUnavailable
+	}
+	return l.send(ctx, req)
+}
+
+// reserve takes a stream for req, if the link has one to spare.
+func (l *Link) reserve(req *Request) bool {
+	if l.retired.Load() {
+		return false
+	}
+	// A link that allows fewer streams than the headroom still takes one.
+	if req.LongLived && l.conn.Available() <= headroom && l.conn.InFlight() > 0 {
+		return false
+	}
+	return l.conn.Reserve() == nil
+}
+
+// send uses up a reserved stream.
+func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
+	sent := time.Now()
+	l.used.Store(sent.Unix())
+	resp, err := l.upstream.pool.roundTrip(l.conn, req.build(ctx, l.upstream), req.Credential)
+	if err != nil {
+		if errors.Is(err, errCredential) {
+			l.conn.Release()
+		}
+		return nil, err
+	}
+	answer := &Response{Response: resp, Link: l, Sent: sent}
+	if req.Peek > 0 {
+		if err := answer.peek(req.Peek); err != nil {
+			_ = resp.Body.Close()
+			return nil, errors.New("the answer was cut short: " + err.Error()) // not wrapped: it was processed
+		}
+	}
+	return answer, nil
+}
+
+// get sends a small request of pawl's own in the lane of like, and returns the status code.
+func (l *Link) get(ctx context.Context, like *Request, target *url.URL) (int, error) {
+	resp, err := l.Do(ctx, &Request{URL: target, Credential: like.Credential})
+	if err != nil {
+		return 0, err
+	}
+	drain(resp)
+	return resp.StatusCode, nil
+}
+
+var errUnavailable = errors.New("the connection takes no more requests")
+
+// unprocessed reports whether an error proves that the apiserver did not begin a request.
+func unprocessed(err error) bool {
+	var stream http2.StreamError
+	if errors.As(err, &stream) {
+		return stream.Code == http2.ErrCodeRefusedStream
+	}
+	// net/http does not export these; the tests hold their text to its behaviour.
+	switch err.Error() {
+	case "http2: client conn not usable", "http2: Transport received Server's graceful shutdown GOAWAY":
+		return true
+	}
+	return errors.Is(err, errUnavailable)
+}

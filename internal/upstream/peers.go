@@ -1,0 +1,82 @@
+package upstream
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// scoutCount new connections in a row reach two apiservers behind a round-robin balancer.
+	scoutCount = 2
+	// scoutLife is how long all callers of Peers share one set of new connections.
+	scoutLife = 2 * time.Second
+)
+
+// scouts are the links that were lately dialed to see what else is behind a single address.
+type scouts struct {
+	mu    sync.Mutex
+	lanes map[lane]*scoutSet
+}
+
+type scoutSet struct {
+	made  time.Time
+	once  sync.Once
+	links []*Link
+}
+
+// Peers returns links, fit for req, that between them reach as many different
+// apiservers as the pool can find: one for each ready upstream or, behind a
+// single address, a few that were dialed within the last seconds.
+func (p *Pool) Peers(ctx context.Context, req *Request) []*Link {
+	if p.shared {
+		return p.scout(req)
+	}
+	var links []*Link
+	for _, u := range p.upstreams {
+		if !u.ready() {
+			continue
+		}
+		if link, err := u.reserve(ctx, req, nil); err == nil {
+			link.used.Store(time.Now().Unix())
+			link.conn.Release()
+			links = append(links, link)
+		}
+	}
+	return links
+}
+
+func (p *Pool) scout(req *Request) []*Link {
+	want := laneOf(req)
+	p.scouts.mu.Lock()
+	set := p.scouts.lanes[want]
+	if set == nil || time.Since(set.made) > scoutLife {
+		set = &scoutSet{made: time.Now()}
+		if p.scouts.lanes == nil {
+			p.scouts.lanes = map[lane]*scoutSet{}
+		}
+		p.scouts.lanes[want] = set
+	}
+	p.scouts.mu.Unlock()
+
+	set.once.Do(func() {
+		// A frozen apiserver accepts a connection and never finishes the handshake.
+		ctx, cancel := context.WithTimeout(p.ctx, time.Second)
+		defer cancel()
+		links := make([]*Link, scoutCount)
+		var dials sync.WaitGroup
+		for i := range links {
+			dials.Go(func() {
+				if link, err := p.upstreams[0].connect(ctx, want); err == nil {
+					link.Retire() // for probes only
+					p.upstreams[0].adopt(link)
+					links[i] = link
+				}
+			})
+		}
+		dials.Wait()
+		set.links = slices.DeleteFunc(links, func(link *Link) bool { return link == nil })
+	})
+	return set.links
+}

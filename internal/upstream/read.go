@@ -1,0 +1,207 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// hedgeAfter is above a healthy quorum list's 100 ms wait for a progress
+	// tick, and lets several attempts start within a lagging one's 3 s.
+	hedgeAfter = 250 * time.Millisecond
+	// hedgesPerSecond keeps hedging from multiplying the load on a control plane that is slow for everyone.
+	hedgesPerSecond = 100
+	// strandedAfter is how long a read waits when no upstream is healthy.
+	strandedAfter = 5 * time.Second
+	// readTimeout is a little over the apiserver's own, whose answer is the better one.
+	readTimeout = 65 * time.Second
+)
+
+var errNoAnswer = errors.New("no answer in time")
+
+// Read sends a request that is safe to repeat. A failure sends it to another
+// upstream, and so does slowness, beside the first. If every upstream answers
+// with a server error, the first such answer is returned.
+func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
+	deadline := time.Now().Add(patience)
+	for {
+		race := race{pool: p, req: req, route: p.Route(req, nil), began: time.Now()}
+		resp, err := race.run(ctx)
+		switch {
+		case err == nil:
+			return resp, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case !pause(ctx, deadline):
+			return nil, unavailable(err)
+		}
+	}
+}
+
+// A race is one round of attempts at a read.
+type race struct {
+	pool  *Pool
+	req   *Request
+	route *Route
+	began time.Time
+
+	running  []*runner
+	finished chan *runner
+	fallback *runner     // the first to get a server error
+	scouted  bool        // a scout was sent
+	large    atomic.Bool // the scout was answered
+}
+
+// A runner is one attempt.
+type runner struct {
+	order    int // rises with each attempt
+	upstream *Upstream
+	link     atomic.Pointer[Link]
+	cancel   context.CancelFunc
+	resp     *Response
+	err      error
+}
+
+func (r *race) run(ctx context.Context) (*Response, error) {
+	r.finished = make(chan *runner, r.route.Left())
+	defer r.abandon()
+	r.start(ctx)
+	tick := time.NewTicker(hedgeAfter)
+	defer tick.Stop()
+	for {
+		select {
+		case done := <-r.finished:
+			r.running = slices.DeleteFunc(r.running, func(other *runner) bool { return other == done })
+			if done.err == nil && done.resp.StatusCode < http.StatusInternalServerError {
+				r.blame(done)
+				return done.result(), nil
+			}
+			if !r.retry(ctx, done) {
+				return r.giveUp(done.err)
+			}
+		case <-tick.C:
+			if waited := time.Since(r.began); waited > readTimeout || waited > strandedAfter && !r.pool.Healthy() {
+				return r.giveUp(errNoAnswer)
+			}
+			r.hedge(ctx)
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (r *race) start(ctx context.Context) {
+	next := &runner{order: -r.route.Left(), upstream: r.route.take()}
+	ctx, next.cancel = context.WithCancel(ctx)
+	r.running = append(r.running, next)
+	go func() {
+		next.resp, next.err = r.route.attempt(ctx, next.upstream, next.link.Store)
+		if next.err == nil && r.req.Check != nil {
+			if err := r.req.Check(next.resp); err != nil {
+				_ = next.resp.Body.Close()
+				next.resp, next.err = nil, unsent{err, Refused}
+			}
+		}
+		r.finished <- next
+	}()
+}
+
+// retry follows a failed attempt with another, and reports whether any is running.
+func (r *race) retry(ctx context.Context, failed *runner) bool {
+	// A second server error suggests that the request is at fault, not the apiserver.
+	again := r.route.Left() > 0 && (failed.resp == nil || r.fallback == nil)
+	if failed.resp != nil && r.fallback == nil {
+		r.fallback = failed
+	} else {
+		failed.discard()
+	}
+	if again {
+		failure := unsent{reason: Failed}
+		errors.As(failed.err, &failure)
+		r.pool.failedOver(failed.upstream, r.req, failure.reason)
+		r.start(ctx)
+	}
+	return len(r.running) > 0
+}
+
+func (r *race) hedge(ctx context.Context) {
+	if r.route.Left() == 0 || r.large.Load() && time.Since(r.began) < strandedAfter || !r.pool.hedges.Allow() {
+		return
+	}
+	link := r.running[0].link.Load()
+	if r.req.Scout == nil || r.scouted || link == nil {
+		r.start(ctx)
+		return
+	}
+	r.scouted = true
+	go func() {
+		ctx, cancel := context.WithTimeout(ctx, 2*hedgeAfter)
+		defer cancel()
+		code, err := link.get(ctx, r.req, r.req.Scout)
+		r.large.Store(err == nil && code == http.StatusOK)
+	}()
+}
+
+// blame steers later requests away from the attempts that a later one overtook.
+func (r *race) blame(winner *runner) {
+	for _, loser := range r.running {
+		link := loser.link.Load()
+		if loser.order > winner.order {
+			if link != nil && r.pool.shared && r.route.Left() == 0 {
+				// Every link was slow. New ones may lead to a better apiserver.
+				link.Retire()
+			}
+			continue
+		}
+		r.pool.failedOver(loser.upstream, r.req, Slow)
+		if link != nil && r.pool.shared {
+			link.Retire()
+		}
+		// Only a success shows that the resource exists: clients can name any.
+		if winner.resp.StatusCode == http.StatusOK && !r.req.Resource.Empty() {
+			loser.upstream.markLagging(r.req.Resource, r.began)
+		}
+	}
+}
+
+func (r *race) giveUp(err error) (*Response, error) {
+	if r.fallback == nil {
+		return nil, err
+	}
+	resp := r.fallback.result()
+	r.fallback = nil
+	return resp, nil
+}
+
+// abandon ends the attempts that were not returned.
+func (r *race) abandon() {
+	if r.fallback != nil {
+		r.fallback.discard()
+	}
+	for _, loser := range r.running {
+		loser.cancel()
+	}
+	if losers := len(r.running); losers > 0 {
+		go func() {
+			for range losers {
+				(<-r.finished).discard()
+			}
+		}()
+	}
+}
+
+func (r *runner) discard() {
+	r.cancel()
+	if r.resp != nil {
+		_ = r.resp.Body.Close()
+	}
+}
+
+func (r *runner) result() *Response {
+	r.resp.Body = cancelOnClose{r.resp.Body, r.cancel}
+	return r.resp
+}

@@ -1,0 +1,102 @@
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pawl-proxy/pawl/internal/identity"
+)
+
+// A Request is one request for some apiserver. The pool may send it more than
+// once and at the same time, and never changes it.
+type Request struct {
+	// Method defaults to GET.
+	Method string
+	// URL has a path and a query; the upstream supplies the rest.
+	URL *url.URL
+	// Header may be nil. Whatever it says about identity is replaced by Credential.
+	Header     http.Header
+	Credential identity.Credential
+
+	// Body is the whole body. Stream, if set, replaces it and can be sent only once.
+	Body   []byte
+	Stream io.Reader
+	// StreamLength is the length of Stream, or -1 if it is unknown.
+	StreamLength int64
+
+	// Resource lets the pool route round an upstream that lags for it.
+	Resource schema.GroupResource
+	// Urgent requests have connections of their own, where nothing large is ahead of them.
+	Urgent bool
+	// LongLived requests leave room on their connection for probes and reads.
+	LongLived bool
+
+	// Vet, if set, is asked before a link is used. An error sends the request to another link.
+	Vet func(context.Context, *Link) error
+	// Peek is how much of the answer's body is read into its Head before the
+	// answer counts as received, so that a read cut short there is sent again.
+	Peek int64
+	// Check, if set, judges an answer to Read. An error discards the answer and
+	// sends the request to another link.
+	Check func(*Response) error
+	// Scout, if set, is a cheap read of the same resource. If a link answers it
+	// while Read is slow, the read is large and not stuck, and is not hedged.
+	Scout *url.URL
+}
+
+// A Response is an apiserver's answer. Its Body must be closed.
+type Response struct {
+	*http.Response
+	// Link is the connection that it came over.
+	Link *Link
+	// Sent is a moment before the request left pawl.
+	Sent time.Time
+	// Head is the start of the body, as far as Peek asked, and Body the rest.
+	Head []byte
+	// Whole is set if Head is all of the body.
+	Whole bool
+}
+
+func (r *Response) peek(limit int64) error {
+	var head bytes.Buffer
+	head.Grow(int(min(max(r.ContentLength, 4<<10), limit)) + bytes.MinRead)
+	n, err := head.ReadFrom(io.LimitReader(r.Body, limit))
+	r.Head, r.Whole = head.Bytes(), n < limit
+	return err
+}
+
+// build returns the HTTP request for one upstream.
+func (r *Request) build(ctx context.Context, u *Upstream) *http.Request {
+	req := &http.Request{Method: r.Method, URL: u.resolve(r.URL), Header: r.Header.Clone()}
+	if req.Method == "" {
+		req.Method = http.MethodGet
+	}
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	u.pool.sign(req.Header, r.Credential)
+	switch {
+	case r.Stream != nil:
+		req.Body, req.ContentLength = io.NopCloser(r.Stream), r.StreamLength
+	case len(r.Body) > 0:
+		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(r.Body)), int64(len(r.Body))
+	}
+	return req.WithContext(ctx)
+}
+
+// A cancelOnClose ends a request's context with its response body.
+type cancelOnClose struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (c cancelOnClose) Close() error {
+	defer c.cancel()
+	return c.ReadCloser.Close()
+}

@@ -1,0 +1,142 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// maxResends bounds how often one attempt starts again because a connection
+// was going away, which says nothing against the apiserver.
+const maxResends = 10
+
+// A Route is one request's way through the upstreams. Each attempt goes to the
+// best place that it has not tried.
+type Route struct {
+	pool *Pool
+	req  *Request
+
+	mu        sync.Mutex
+	upstreams []*Upstream // still to try; behind a single address, that one several times
+	tried     []*Link
+}
+
+// Route starts a route. The place that last leads to, if not nil, is tried after all others.
+func (p *Pool) Route(req *Request, last *Link) *Route {
+	r := &Route{pool: p, req: req, upstreams: p.ranked(req.Resource)}
+	switch {
+	case p.shared:
+		r.upstreams = slices.Repeat(r.upstreams, sharedAttempts)
+		if last != nil {
+			r.tried = append(r.tried, last)
+		}
+	case last != nil:
+		r.upstreams = append(slices.DeleteFunc(r.upstreams, func(u *Upstream) bool { return u == last.upstream }), last.upstream)
+	}
+	return r
+}
+
+// Left returns the number of attempts that remain.
+func (r *Route) Left() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.upstreams)
+}
+
+// Next makes the next attempt; Left must be above 0. It applies the request's Vet, and not its Check.
+func (r *Route) Next(ctx context.Context) (*Response, error) {
+	return r.attempt(ctx, r.take(), nil)
+}
+
+func (r *Route) take() *Upstream {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	u := r.upstreams[0]
+	r.upstreams = r.upstreams[1:]
+	if len(r.upstreams) == 0 && r.pool.shared && len(r.tried) >= sharedAttempts {
+		// The last attempt may go back to the link that was put last.
+		r.tried = r.tried[1:]
+	}
+	return u
+}
+
+// An unsent error is one after which the apiserver has certainly not processed the request.
+type unsent struct {
+	error
+	reason Reason
+}
+
+func (e unsent) Unwrap() error { return e.error }
+
+// attempt sends the request to one upstream. It tells using, if set, of the link.
+func (r *Route) attempt(ctx context.Context, u *Upstream, using func(*Link)) (*Response, error) {
+	for resends := 0; ; resends++ {
+		link, err := r.reserve(ctx, u)
+		if err != nil {
+			return nil, unsent{err, Failed}
+		}
+		if using != nil {
+			using(link)
+		}
+		resp, err := r.send(ctx, link)
+		switch {
+		case err == nil, errors.As(err, new(unsent)):
+			return resp, err
+		case errors.Is(err, errCredential):
+			return nil, unsent{err, Failed}
+		case !unprocessed(err) || r.req.Stream != nil && !errors.Is(err, errUnavailable):
+			if link.Closed() && !r.pool.shared {
+				// It may come back before the next check, and not be ready.
+				u.markUnready(err)
+			}
+			return nil, err
+		case resends == maxResends:
+			return nil, unsent{err, Failed}
+		}
+	}
+}
+
+func (r *Route) reserve(ctx context.Context, u *Upstream) (*Link, error) {
+	r.mu.Lock()
+	skip := slices.Clone(r.tried)
+	r.mu.Unlock()
+	link, err := u.reserve(ctx, r.req, skip)
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if link.unready.Load() && len(r.upstreams) > sharedAttempts/2 && u.ready() {
+		link.conn.Release()
+		return nil, errors.New("the apiserver is not ready")
+	}
+	if r.pool.shared {
+		r.tried = append(r.tried, link)
+	}
+	return link, nil
+}
+
+// send vets a link on which a stream is reserved, and sends the request.
+func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
+	if r.req.Vet == nil {
+		return link.send(ctx, r.req)
+	}
+	// The vet's own requests may need the stream: an HTTP/1.1 link has only one.
+	link.used.Store(time.Now().Unix())
+	link.conn.Release()
+	if err := r.req.Vet(ctx, link); err != nil {
+		if unprocessed(err) {
+			return nil, errUnavailable
+		}
+		return nil, unsent{err, Refused}
+	}
+	return link.Do(ctx, r.req)
+}
+
+func (u *Upstream) ready() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.health.ready
+}
