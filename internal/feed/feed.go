@@ -1,0 +1,202 @@
+// Package feed keeps watches live. A feed is one upstream watch that outlives
+// its connection: it remembers its position, and resumes on another upstream
+// when this one ends, stalls or lags, with no gap and no repeat.
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
+)
+
+// A Spec says what a feed watches, and as whom.
+type Spec struct {
+	Scope upstream.Scope
+	// Query holds selectors and the like. The feed sets the options that say where a watch starts and ends.
+	Query url.Values
+	// Header must not ask for compression.
+	Header     http.Header
+	Credential identity.Credential
+	// Vet, if set, may refuse a link, as in upstream.Request.
+	Vet func(context.Context, *upstream.Link) error
+}
+
+// Request returns a watch of the spec from a revision. A timeout of 0 leaves it to the apiserver.
+func (s Spec) Request(from consistency.Revision, timeout time.Duration) *upstream.Request {
+	query := url.Values{}
+	maps.Copy(query, s.Query)
+	for _, option := range []string{"sendInitialEvents", "resourceVersionMatch", "timeoutSeconds", "limit"} {
+		query.Del(option)
+	}
+	query.Set("watch", "true")
+	query.Set("allowWatchBookmarks", "true")
+	query.Set("resourceVersion", from.String())
+	if timeout > 0 {
+		query.Set("timeoutSeconds", strconv.Itoa(int(math.Ceil(timeout.Seconds()))))
+	}
+	return &upstream.Request{
+		URL: s.Scope.URL(query), Header: s.Header, Credential: s.Credential,
+		Resource: s.Scope.Resource.GroupResource(), LongLived: true, Vet: s.Vet,
+	}
+}
+
+// A Refusal is an answer to Open that is not a watch pawl can read. Its body must be closed.
+type Refusal struct{ *upstream.Response }
+
+func (r *Refusal) Error() string { return "the watch was answered with " + r.Status }
+
+// A Feed delivers a watch's events in order, once, with no gap. Next and Close
+// are for one goroutine; ending Open's context interrupts Next.
+type Feed struct {
+	// Header and Encoding are those of the first upstream's answer.
+	Header   http.Header
+	Encoding wire.Encoding
+
+	tracker *Tracker
+	spec    Spec
+	ctx     context.Context
+	cancel  context.CancelFunc
+	search  *search // the attempts since the last good stream
+
+	waiting atomic.Int64 // when Next began to wait, as time since the tracker began; 0 if it does not
+
+	mu       sync.Mutex
+	position position
+	stream   *stream
+	probed   probed
+}
+
+// A stream is one watch request of a feed.
+type stream struct {
+	*upstream.Response
+	events *wire.EventReader
+	ctx    context.Context
+	stop   context.CancelCauseFunc
+	// heard is the highest revision that the stream has sent. The feed's lock guards it.
+	heard consistency.Revision
+}
+
+// Open starts a feed at exactly the given revision, which must be above 0. It
+// lasts until ctx ends. If the apiserver does not start a watch, the error is a *Refusal.
+func (t *Tracker) Open(ctx context.Context, spec Spec, from consistency.Revision) (*Feed, error) {
+	f := &Feed{tracker: t, spec: spec, position: position{revision: from}}
+	streamCtx, stop := context.WithCancelCause(ctx)
+	resp, err := t.pool.Read(streamCtx, spec.Request(from, timeLeft(ctx)))
+	if err != nil {
+		stop(nil)
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusOK || resp.Encoding() == wire.Unknown {
+		resp.Body = stopOnClose{resp.Body, stop}
+		return nil, &Refusal{resp}
+	}
+	f.ctx, f.cancel = context.WithCancel(ctx)
+	f.Header, f.Encoding = resp.Header, resp.Encoding()
+	f.stream = f.newStream(streamCtx, stop, resp)
+	t.add(f)
+	return f, nil
+}
+
+func (f *Feed) newStream(ctx context.Context, stop context.CancelCauseFunc, resp *upstream.Response) *stream {
+	return &stream{Response: resp, events: wire.NewEventReader(resp.Body, f.Encoding), ctx: ctx, stop: stop}
+}
+
+// Next returns the next event, bookmarks included, and never one of type ERROR.
+// The feed's end is an error: a *errors.StatusError to pass on, such as 410 when
+// history is gone; io.EOF when the watcher should simply ask again; or the
+// cause of the context's end.
+func (f *Feed) Next() (wire.Event, error) {
+	for {
+		f.waiting.Store(int64(time.Since(f.tracker.began)) + 1)
+		event, err := f.stream.events.Next()
+		f.waiting.Store(0)
+		switch {
+		case err == nil && event.Type != watch.Error:
+			f.search = nil
+			if f.advance(event) {
+				return event, nil
+			}
+			continue
+		case err == nil:
+			err = failure(f.Encoding, event)
+		case errors.Is(err, wire.ErrTooLarge):
+			return wire.Event{}, apierrors.NewInternalError(fmt.Errorf("pawl: %w", err))
+		}
+		if err := f.resume(err); err != nil {
+			return wire.Event{}, err
+		}
+	}
+}
+
+// Link returns the connection that the latest event came over.
+func (f *Feed) Link() *upstream.Link {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.stream.Link
+}
+
+// Close ends the feed.
+func (f *Feed) Close() {
+	f.cancel()
+	f.stream.close()
+	f.tracker.remove(f)
+}
+
+func (f *Feed) advance(event wire.Event) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if revision, ok := consistency.ParseRevision(event.Meta.ResourceVersion); ok {
+		f.stream.heard = max(f.stream.heard, revision)
+	}
+	return f.position.advance(event)
+}
+
+// failure returns the error that an ERROR event holds.
+func failure(encoding wire.Encoding, event wire.Event) error {
+	status, err := wire.DecodeStatus(encoding, event.Object)
+	if err != nil {
+		return err
+	}
+	return &apierrors.StatusError{ErrStatus: *status}
+}
+
+func (s *stream) close() {
+	s.stop(nil)
+	_ = s.Body.Close()
+}
+
+type stopOnClose struct {
+	io.ReadCloser
+	stop context.CancelCauseFunc
+}
+
+func (s stopOnClose) Close() error {
+	defer s.stop(nil)
+	return s.ReadCloser.Close()
+}
+
+// timeLeft lets the apiserver know the deadline, just before which it sends a bookmark.
+func timeLeft(ctx context.Context) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return 0
+	}
+	return max(time.Until(deadline), time.Millisecond)
+}

@@ -1,0 +1,216 @@
+package feed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/upstream"
+)
+
+const (
+	// openTimeout is how long one upstream has to start a watch.
+	openTimeout = 3 * time.Second
+	// searchTimeout is how long a feed looks for an upstream before it ends.
+	searchTimeout = 4 * time.Second
+	// searchPause separates two rounds over the upstreams.
+	searchPause = 500 * time.Millisecond
+	// provenAfter is how long a stream must last to count as good without having sent anything.
+	provenAfter = 2 * time.Second
+)
+
+// A Reason says why a feed moved.
+type Reason string
+
+// The reasons for a move.
+const (
+	Ended   Reason = "ended"   // the apiserver ended the stream
+	Broken  Reason = "broken"  // the connection or the apiserver failed
+	Lagging Reason = "lagging" // the apiserver's watch cache is behind
+	Silent  Reason = "silent"  // this stream alone delivers nothing
+)
+
+// An eviction is the cause with which the tracker stops a stream.
+type eviction struct {
+	reason Reason
+	// missed is the revision of an event that the next upstream must have. It may be 0.
+	missed consistency.Revision
+}
+
+func (e *eviction) Error() string { return "the watch is " + string(e.reason) }
+
+// A search is a feed's attempts to find an upstream that can continue it.
+type search struct {
+	eviction
+	left     *upstream.Link
+	deadline time.Time
+	route    *upstream.Route
+	// verdict is how the feed ends if no upstream in this round does better.
+	verdict error
+}
+
+// resume replaces a stream that ended with the given error.
+func (f *Feed) resume(cause error) error {
+	old := f.stream
+	evicted := context.Cause(old.ctx)
+	old.close()
+	if f.ctx.Err() != nil {
+		return context.Cause(f.ctx)
+	}
+	fresh := f.search == nil || time.Since(old.Sent) > provenAfter
+	if fresh {
+		f.search = &search{eviction: why(cause, evicted), left: old.Link, deadline: time.Now().Add(searchTimeout)}
+	}
+	s := f.search
+	if status := (*apierrors.StatusError)(nil); errors.As(cause, &status) && !expired(s.verdict) {
+		s.verdict = status
+	}
+	if f.position.lost {
+		return cmp.Or(s.verdict, io.EOF)
+	}
+	if err := f.find(s); err != nil {
+		return err
+	}
+	if fresh && s.verdict == nil {
+		f.tracker.moved(Move{Resource: f.spec.Scope.Resource.GroupResource(), From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
+	}
+	return nil
+}
+
+func why(cause, evicted error) eviction {
+	if e := (*eviction)(nil); errors.As(evicted, &e) {
+		return *e
+	}
+	if errors.Is(cause, io.EOF) {
+		return eviction{reason: Ended}
+	}
+	return eviction{reason: Broken}
+}
+
+// find goes on with a search until a stream is open.
+func (f *Feed) find(s *search) error {
+	for {
+		if s.route == nil || s.route.Left() == 0 {
+			if err := f.nextRound(s); err != nil {
+				return err
+			}
+		}
+		switch code := f.try(s.route); {
+		case f.ctx.Err() != nil:
+			return context.Cause(f.ctx)
+		case code == http.StatusOK:
+			return nil
+		case code == http.StatusUnauthorized:
+			return io.EOF
+		case code == http.StatusGone:
+			s.verdict = apierrors.NewResourceExpired("too old resource version")
+		case code/100 == 4 && code != http.StatusTooManyRequests:
+			// An apiserver that is starting says this too. If all do, the watcher will hear it when it asks again.
+			s.verdict = cmp.Or(s.verdict, io.EOF)
+		}
+	}
+}
+
+// nextRound starts a round over the upstreams, or says how the feed ends.
+func (f *Feed) nextRound(s *search) error {
+	if s.route != nil {
+		if err := f.afterRound(s); err != nil {
+			return err
+		}
+	}
+	f.mu.Lock()
+	if f.probed.bookmarkAfter == f.position.revision {
+		f.position.skipTo(f.probed.bookmark)
+	}
+	from := f.position.resume()
+	f.mu.Unlock()
+
+	req := f.spec.Request(from, timeLeft(f.ctx))
+	if s.missed > 0 {
+		req.Vet = f.vetReached(s.missed)
+	}
+	s.route = f.tracker.pool.Route(req, s.left)
+	return nil
+}
+
+func (f *Feed) afterRound(s *search) error {
+	f.mu.Lock()
+	closer := expired(s.verdict) && f.position.complete()
+	f.mu.Unlock()
+	switch late := time.Now().After(s.deadline); {
+	case closer:
+		s.verdict = nil
+		return nil
+	case s.verdict != nil:
+		return s.verdict
+	case late && s.missed > 0:
+		// A relist is a quorum read, which a lagging apiserver still gets right.
+		return apierrors.NewResourceExpired(fmt.Sprintf("pawl: no apiserver can deliver the event at revision %d; list again", s.missed))
+	case late:
+		return io.EOF
+	}
+	select {
+	case <-time.After(searchPause):
+		return nil
+	case <-f.ctx.Done():
+		return context.Cause(f.ctx)
+	}
+}
+
+// try makes one attempt, and returns its status code, or 0 if there was no usable answer.
+func (f *Feed) try(route *upstream.Route) int {
+	ctx, stop := context.WithCancelCause(f.ctx)
+	timer := time.AfterFunc(openTimeout, func() { stop(context.DeadlineExceeded) })
+	resp, err := route.Next(ctx)
+	timer.Stop()
+	if err != nil {
+		stop(nil)
+		return 0
+	}
+	next := f.newStream(ctx, stop, resp)
+	switch {
+	case resp.StatusCode != http.StatusOK:
+		next.close()
+		return resp.StatusCode
+	case resp.Encoding() != f.Encoding:
+		next.close()
+		return http.StatusNotAcceptable
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stream = next
+	f.position.resume()
+	return http.StatusOK
+}
+
+// vetReached refuses a link whose watch cache does not hold a known event either.
+func (f *Feed) vetReached(missed consistency.Revision) func(context.Context, *upstream.Link) error {
+	return func(ctx context.Context, link *upstream.Link) error {
+		if f.spec.Vet != nil {
+			if err := f.spec.Vet(ctx, link); err != nil {
+				return err
+			}
+		}
+		revision, err := f.cacheRevision(ctx, link)
+		switch {
+		case errors.Is(err, errRefused):
+			return nil
+		case err == nil && revision < missed:
+			link.Lagging(f.spec.Scope.Resource.GroupResource(), time.Now())
+			return &eviction{reason: Lagging}
+		default:
+			return err
+		}
+	}
+}
+
+func expired(err error) bool {
+	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
+}
