@@ -1,0 +1,90 @@
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// Config says what a Proxy guards and how. Only Cluster is required.
+type Config struct {
+	// Cluster gives the apiserver's address, how to verify it, and pawl's own credential.
+	Cluster *rest.Config
+	// Upstreams are the URLs of the apiservers, in order of preference. Default: Cluster's server.
+	Upstreams []string
+
+	// Listen is the address of the Kubernetes API. Port 0 takes a free one. Default: 127.0.0.1:6444.
+	Listen string
+	// GRPCListen and MetricsListen are the addresses of the gRPC API and of /metrics, /livez and /readyz.
+	// Default: 127.0.0.1:6445 and 127.0.0.1:6446.
+	GRPCListen, MetricsListen string
+	// Profiling adds /debug/pprof to MetricsListen.
+	Profiling bool
+	// StateDir holds pawl's CA, the owner token and the ledger.
+	// Default: one for each server URL under the user's state directory.
+	StateDir string
+
+	// TLSCertFile and TLSPrivateKeyFile are the serving certificate. Default: one from pawl's own CA.
+	TLSCertFile, TLSPrivateKeyFile string
+	// TLSSANs are further names and addresses for the certificate that pawl makes.
+	TLSSANs []string
+	// ClientCAFile verifies client certificates, whose users pawl then impersonates. Default: none are accepted.
+	ClientCAFile string
+
+	// Observe makes pawl change and refuse nothing, and count what it would have done.
+	Observe bool
+	// EnforceUsers and ObserveUsers are the exceptions to Observe.
+	EnforceUsers, ObserveUsers []string
+	// Linearizable makes every read a first read.
+	Linearizable bool
+	// AuthorizationTTL is how long an access review's verdict lasts. Default: 5s.
+	AuthorizationTTL time.Duration
+
+	// Cache is "auto", "none", or the resources to cache, named as kubectl takes them. Default: auto.
+	Cache []string
+	// CacheMemory bounds the cache, in bytes. Default: 512 MiB.
+	CacheMemory int64
+	// MaxStaleness is how long the cache counts as fresh after a proof. Default: 5s.
+	MaxStaleness time.Duration
+	// AuditLogPath is a file that records the reads which no apiserver saw. Default: none.
+	AuditLogPath string
+	// EtcdEndpoints turns on the witness, which proves the cache fresh by watching the cluster's etcd.
+	EtcdEndpoints []string
+	// EtcdCAFile, EtcdCertFile, EtcdKeyFile and EtcdPrefix are as kube-apiserver takes them.
+	EtcdCAFile, EtcdCertFile, EtcdKeyFile, EtcdPrefix string
+
+	// OnRollback says what an incident does, as "[GROUP=]fence" or "[GROUP=]resync". Default: fence.
+	OnRollback []string
+	// Heartbeat is a Lease, as NAMESPACE/NAME, that pawl writes every second to notice any restore. Default: none.
+	Heartbeat string
+
+	// DrainPeriod is the time over which open watches are ended at shutdown. Default: 5s.
+	DrainPeriod time.Duration
+
+	// Log receives pawl's log. Default: slog.Default().
+	Log *slog.Logger
+}
+
+// complete returns c with its defaults filled in.
+func (c Config) complete() (Config, error) {
+	if c.Cluster == nil {
+		return c, errors.New("no cluster is configured; set Config.Cluster")
+	}
+	if c.AuthorizationTTL < 0 || c.DrainPeriod < 0 {
+		return c, fmt.Errorf("the authorization TTL (%s) and the drain period (%s) cannot be negative", c.AuthorizationTTL, c.DrainPeriod)
+	}
+	if len(c.Upstreams) == 0 {
+		c.Upstreams = []string{c.Cluster.Host}
+	}
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:6444")
+	c.GRPCListen = cmp.Or(c.GRPCListen, "127.0.0.1:6445")
+	c.MetricsListen = cmp.Or(c.MetricsListen, "127.0.0.1:6446")
+	c.AuthorizationTTL = cmp.Or(c.AuthorizationTTL, 5*time.Second)
+	c.DrainPeriod = cmp.Or(c.DrainPeriod, 5*time.Second)
+	c.Log = cmp.Or(c.Log, slog.Default())
+	return c, nil
+}

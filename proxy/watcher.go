@@ -1,0 +1,154 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"golang.org/x/net/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/wire"
+)
+
+const (
+	// stallTimeout is how long a watcher may leave its connection's buffers full.
+	// Then it is cut off, and resumes from the last whole event that it has.
+	stallTimeout = 10 * time.Second
+	// maxKeptBuffer is the largest buffer that an idle watcher keeps.
+	maxKeptBuffer = 8 << 10
+)
+
+// A watcher is the client's end of a watch.
+type watcher struct {
+	proxy     *Proxy
+	x         *exchange
+	encoding  wire.Encoding
+	bookmarks bool
+	socket    *websocket.Conn // nil over plain HTTP
+
+	buffer []byte
+	broken error // the connection failed, or the client stalled
+}
+
+// stream answers a watch with the events that deliver sends. If deliver returns
+// a *errors.StatusError, that is the last event; any other end is a clean one.
+func (p *Proxy) stream(x *exchange, o options, header http.Header, encoding wire.Encoding, deliver func(*watcher) error) error {
+	w := &watcher{proxy: p, x: x, encoding: encoding, bookmarks: o.AllowWatchBookmarks}
+	if !wsstream.IsWebSocketRequest(x.r) {
+		x.writeHeader(http.StatusOK, header)
+		w.run(deliver)
+		return w.broken
+	}
+	handshake := http.Header{"Pawl-Read": {x.served}, "Warning": header["Warning"]}
+	websocket.Server{
+		Config: websocket.Config{Header: handshake},
+		Handler: func(socket *websocket.Conn) {
+			w.socket = socket
+			go func() {
+				// Reading answers pings, and notices that the client has gone.
+				_, _ = io.Copy(io.Discard, socket)
+				x.end(nil)
+			}()
+			w.run(deliver)
+			_ = w.withDeadline(socket.Close)
+		},
+		Handshake: func(config *websocket.Config, _ *http.Request) error {
+			config.Protocol = config.Protocol[:min(len(config.Protocol), 1)]
+			return nil
+		},
+	}.ServeHTTP(&x.w, x.r)
+	return nil
+}
+
+func (w *watcher) run(deliver func(*watcher) error) {
+	err := w.flush()
+	if err == nil {
+		err = deliver(w)
+	}
+	var status *apierrors.StatusError
+	if errors.As(context.Cause(w.x.ctx), &status) || errors.As(err, &status) {
+		if status.ErrStatus.Code == http.StatusGone {
+			w.proxy.sawExpiry(w.x)
+		}
+		w.add(watch.Error, wire.EncodeStatus(w.encoding, status.ErrStatus.DeepCopy()))
+	}
+	_ = w.flush()
+}
+
+// send records an event and queues it. flush sends what is queued.
+func (w *watcher) send(event wire.Event) error {
+	if event.Type == watch.Bookmark && !w.bookmarks {
+		return nil
+	}
+	revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
+	if err := w.proxy.mayDeliver(w.x, revision); err != nil {
+		return err
+	}
+	if ordered {
+		w.x.view.Raise(revision)
+	} else {
+		w.proxy.unprotected(w.x, opaqueRevision)
+	}
+	w.add(event.Type, event.Object)
+	if len(w.buffer) >= chunkSize {
+		return w.flush()
+	}
+	return w.broken
+}
+
+func (w *watcher) add(change watch.EventType, object []byte) {
+	if w.socket == nil {
+		w.buffer = wire.AppendFrame(w.buffer, w.encoding, change, object)
+		return
+	}
+	// Each event is a message of its own.
+	w.buffer = wire.AppendEvent(w.buffer, w.encoding, change, object)
+	_ = w.flush()
+}
+
+func (w *watcher) flush() error {
+	if w.broken == nil {
+		w.broken = w.withDeadline(w.write)
+	}
+	w.buffer = w.buffer[:0]
+	if cap(w.buffer) > maxKeptBuffer {
+		w.buffer = nil
+	}
+	return w.broken
+}
+
+func (w *watcher) write() error {
+	switch {
+	case w.socket == nil:
+		if _, err := w.x.w.Write(w.buffer); err != nil {
+			return err
+		}
+		return http.NewResponseController(&w.x.w).Flush()
+	case len(w.buffer) == 0:
+		return nil
+	case w.encoding == wire.JSON:
+		return websocket.Message.Send(w.socket, string(w.buffer))
+	default:
+		return websocket.Message.Send(w.socket, w.buffer)
+	}
+}
+
+func (w *watcher) withDeadline(write func() error) error {
+	setDeadline := http.NewResponseController(&w.x.w).SetWriteDeadline
+	if w.socket != nil {
+		setDeadline = w.socket.SetWriteDeadline
+	}
+	_ = setDeadline(time.Now().Add(stallTimeout))
+	if err := write(); err != nil {
+		return err
+	}
+	// Over HTTP/2 a deadline would end the stream even while it is idle.
+	_ = setDeadline(time.Time{})
+	return nil
+}
