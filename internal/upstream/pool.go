@@ -143,7 +143,7 @@ func (p *Pool) Looped(h http.Header) bool {
 // Admits returns an error if a credential may not be sent to the upstreams at all.
 func (p *Pool) Admits(credential identity.Credential) error {
 	// What answers in plain text, such as kubectl proxy, lends its own rights to whoever reaches it.
-	if credential.Key() != identity.Own().Key() && slices.ContainsFunc(p.upstreams, (*Upstream).plain) {
+	if slices.ContainsFunc(p.upstreams, (*Upstream).plain) && credential.Key() != identity.Own().Key() {
 		return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("pawl's upstream does not use TLS, so it serves only the owner token"))
 	}
 	return nil

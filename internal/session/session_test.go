@@ -1,0 +1,111 @@
+package session
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pawl-proxy/pawl/consistency"
+)
+
+var (
+	pods    = schema.GroupResource{Resource: "pods"}
+	widgets = schema.GroupResource{Group: "example.com", Resource: "widgets"}
+)
+
+// settle makes a first read on conn, answered by a quorum list at a revision.
+func settle(s *Session, conn *Conn, resource schema.GroupResource, revision consistency.Revision) {
+	view := s.View(resource)
+	view.Read(conn, time.Now().Add(-time.Second))
+	view.Settle(revision, time.Now().Add(-time.Millisecond))
+}
+
+func expect(t *testing.T, s *Session, conn *Conn, resource schema.GroupResource, want consistency.Seen) {
+	t.Helper()
+	if got := s.View(resource).Read(conn, time.Now()); got != want {
+		t.Errorf("%s has seen %+v of %s, want %+v", s.user, got, resource, want)
+	}
+}
+
+func TestFirstReadsArePerConnectionSessionAndResource(t *testing.T) {
+	table, conn := NewTable(10), new(Conn)
+	operator := table.Acquire("operator")
+	settle(operator, conn, pods, 7)
+
+	expect(t, operator, conn, pods, consistency.Seen{Floor: 7})
+	expect(t, operator, new(Conn), pods, consistency.Seen{Floor: 7, First: true})
+	expect(t, operator, conn, widgets, consistency.Seen{First: true})
+	expect(t, table.Acquire("other"), conn, pods, consistency.Seen{First: true})
+}
+
+func TestOnlyIdleSessionsAreEvicted(t *testing.T) {
+	table, conn := NewTable(2), new(Conn)
+	busy, idle := table.Acquire("busy"), table.Acquire("idle")
+	settle(busy, conn, pods, 7)
+	settle(idle, conn, pods, 7)
+	table.Release(idle)
+	for i := range 10 {
+		table.Release(table.Acquire(strconv.Itoa(i)))
+	}
+	if table.Len() != 3 {
+		t.Errorf("%d sessions are kept, want 2 idle and 1 busy", table.Len())
+	}
+	expect(t, table.Acquire("busy"), conn, pods, consistency.Seen{Floor: 7})
+	expect(t, table.Acquire("idle"), conn, pods, consistency.Seen{First: true})
+}
+
+func TestARequestFromBeforeAResetCannotRaiseTheNewFloor(t *testing.T) {
+	table, conn := NewTable(10), new(Conn)
+	s := table.Acquire("operator")
+	settle(s, conn, pods, 900)
+	settle(s, conn, widgets, 900)
+	open := s.View(pods)
+
+	table.Reset(func(resource schema.GroupResource) bool { return resource == pods })
+	settle(s, conn, pods, 5)
+	open.Raise(901)
+
+	expect(t, s, conn, pods, consistency.Seen{Floor: 5, Unknown: true})
+	expect(t, s, conn, widgets, consistency.Seen{Floor: 900})
+	if !open.Read(conn, time.Now()).First {
+		t.Error("a read that holds a forgotten floor is not a first read")
+	}
+}
+
+func TestInventedResourcesCannotGrowASessionOrAConnection(t *testing.T) {
+	s, conn := NewTable(1).Acquire("tenant"), new(Conn)
+	for i := range 3 * maxFloors {
+		s.View(schema.GroupResource{Resource: strconv.Itoa(i)}).Read(conn, time.Now())
+	}
+	if len(s.floors) > maxFloors || len(conn.earliest) > maxMarks {
+		t.Errorf("%d floors and %d marks are kept", len(s.floors), len(conn.earliest))
+	}
+}
+
+func TestWithoutASessionEveryReadIsAFirstRead(t *testing.T) {
+	var view View
+	view.Settle(7, time.Now().Add(time.Hour))
+	if got := view.Read(new(Conn), time.Now()); got != (consistency.Seen{First: true}) {
+		t.Errorf("seen %+v", got)
+	}
+}
+
+func TestAUsersModeOutranksTheDefault(t *testing.T) {
+	if _, err := NewModes(false, []string{"a"}, []string{"a"}); err == nil {
+		t.Error("one user may be both enforced and observed")
+	}
+	modes, err := NewModes(true, []string{"a"}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if modes.Observed("a") || !modes.Observed("b") {
+		t.Error("want a enforced and b observed")
+	}
+	modes.Unset("a")
+	modes.Set("b", false)
+	if !modes.Observed("a") || modes.Observed("b") {
+		t.Error("want a observed and b enforced")
+	}
+}
