@@ -1,0 +1,154 @@
+// Package cache answers gets, lists and watches from the bytes that an apiserver sent.
+//
+// A [Collection] is one resource, in one namespace or all, in one encoding. It is filled by a quorum
+// list and follows a feed. Readers take a copy-on-write snapshot and never block the feed. A
+// collection serves a read only under a proof that it held everything committed before some moment.
+//
+// The cache only makes things faster. Whatever it cannot answer exactly it declines, and the caller
+// forwards it. The caller also authorizes every answer.
+package cache
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/wire"
+	"github.com/pawl-proxy/pawl/internal/witness"
+)
+
+// A Source reaches the apiservers with pawl's own credential.
+type Source interface {
+	// Get makes a quorum read of a collection or, given a name, of one of its objects.
+	Get(ctx context.Context, key Key, name, query, accept string) (*Response, error)
+	// Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
+	Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error) error
+}
+
+// A Response is an apiserver's answer. Its Body must be closed.
+type Response struct {
+	*http.Response
+	// Saw is told of each item of a list, and then Listed of its revision. An error from Listed
+	// means that the list must not be used.
+	Saw    func(wire.Meta)
+	Listed func(consistency.Revision) error
+}
+
+// Config says what to cache and how. Every field but Witness is required.
+type Config struct {
+	// Auto caches any collection that is read repeatedly. See also [Cache.Name].
+	Auto bool
+	// Memory bounds the bytes held.
+	Memory int64
+	// MaxStaleness is how long a proof lets a collection count as fresh.
+	MaxStaleness time.Duration
+	Source       Source
+	// BuiltIn reports whether kube-apiserver itself defines an API group.
+	BuiltIn func(group string) bool
+	Witness *witness.Witness
+	Log     *slog.Logger
+}
+
+// A Key identifies a collection. An empty Namespace stands for all.
+type Key struct {
+	Resource  schema.GroupVersionResource
+	Namespace string
+	Encoding  wire.Encoding
+}
+
+// Path returns the collection's URL path.
+func (k Key) Path() string {
+	path := groupPath(k.Resource)
+	if k.Namespace != "" {
+		path += "/namespaces/" + k.Namespace
+	}
+	return path + "/" + k.Resource.Resource
+}
+
+func groupPath(resource schema.GroupVersionResource) string {
+	if resource.Group == "" {
+		return "/api/" + resource.Version
+	}
+	return "/apis/" + resource.Group + "/" + resource.Version
+}
+
+// A Cache holds collections within a memory bound.
+type Cache struct {
+	config Config
+	timing timing
+	memory atomic.Int64
+	lanes  lanes
+
+	life    context.Context // Collections are started by requests, and outlive them.
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu          sync.RWMutex
+	collections map[Key]*Collection
+	candidates  map[Key]*candidate
+	named       map[schema.GroupResource]naming
+	remains     []remains
+}
+
+// timing holds the cache's intervals, which tests shorten.
+type timing struct {
+	idle      time.Duration // how long an unread collection is kept
+	reference time.Duration // the least time between routine reference lists
+	feedWait  time.Duration // how long readers wait for the feed to deliver what storage is known to hold
+	lostAfter time.Duration // when an event that has not come counts as lost
+	bookmark  time.Duration // between a watcher's bookmarks
+	retry     time.Duration // before a collection that ended is filled again
+}
+
+var defaultTiming = timing{
+	idle:      5 * time.Minute,
+	reference: time.Minute,
+	feedWait:  250 * time.Millisecond,
+	lostAfter: 12 * time.Second, // a feed has 10 s to get round a lagging apiserver
+	bookmark:  time.Minute,
+	retry:     2 * time.Second,
+}
+
+// New returns an empty cache. Close it to stop its feeds.
+func New(config Config) *Cache {
+	life, stop := context.WithCancel(context.Background())
+	return &Cache{
+		config: config, timing: defaultTiming, life: life, stop: stop, lanes: lanes{all: map[string]*lane{}},
+		collections: map[Key]*Collection{}, candidates: map[Key]*candidate{}, named: map[schema.GroupResource]naming{},
+	}
+}
+
+// Close drops every collection and waits for their goroutines.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// Reset drops the collections of the given resources at the start of a new epoch. Their watchers
+// are told that their history is gone.
+func (c *Cache) Reset(affected func(schema.GroupResource) bool) {
+	for _, col := range c.list() {
+		if affected(col.key.Resource.GroupResource()) {
+			col.end(errNewEpoch)
+		}
+	}
+	c.dropRemains(func(r remains) bool { return affected(r.key.Resource.GroupResource()) })
+}
+
+func (c *Cache) list() []*Collection {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	all := make([]*Collection, 0, len(c.collections))
+	for _, col := range c.collections {
+		all = append(all, col)
+	}
+	return all
+}

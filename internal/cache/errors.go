@@ -1,0 +1,37 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrExpired tells a watcher that what it was shown may be wrong, so that it must list again.
+var ErrExpired = errors.New("the watched history is gone")
+
+// Why a collection ends.
+var (
+	errNewEpoch   = fmt.Errorf("%w: a rollback was acknowledged", ErrExpired)
+	errDiverged   = fmt.Errorf("%w: the cache missed an event", ErrExpired)
+	errWentBack   = errors.New("storage is behind the cache")
+	errRedefined  = errors.New("its CustomResourceDefinition changed")
+	errIdle       = errors.New("it is no longer read")
+	errMemory     = errors.New("it does not fit in --cache-memory")
+	errForbidden  = errors.New("pawl's own credential lacks a permission")
+	errAggregated = errors.New("an aggregated API may answer each caller differently")
+	errUnordered  = errors.New("its revisions are not decimal numbers")
+)
+
+// backoff returns how long after ending for the given cause a collection may be filled again.
+func (t timing) backoff(cause error) time.Duration {
+	switch {
+	case errors.Is(cause, errNewEpoch), errors.Is(cause, errIdle):
+		return 0
+	case errors.Is(cause, errForbidden):
+		return 30 * t.retry
+	case errors.Is(cause, errMemory), errors.Is(cause, errAggregated), errors.Is(cause, errUnordered):
+		return t.idle
+	default:
+		return t.retry
+	}
+}

@@ -1,0 +1,186 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/witness"
+)
+
+// The kinds of proof.
+const (
+	provedByList      = "list"
+	provedByFeed      = "feed"
+	provedByWitness   = "witness"
+	provedByReference = "reference"
+)
+
+const (
+	proofTimeout = time.Minute
+	// Routine reference lists take at most one part in referenceDuty of the time.
+	referenceDuty = 500
+)
+
+// A Proof says that a collection held, at Revision, everything committed before Begun.
+type Proof struct {
+	Kind     string
+	Begun    time.Time
+	Revision consistency.Revision
+}
+
+// proving is what readers and the prover tell each other, under the collection's lock.
+type proving struct {
+	wanted time.Time // a proof is wanted that begins after this
+	urgent bool      // and a reader waits for it
+	begun  time.Time // when the latest attempt began
+	failed time.Time // when the latest attempt that failed began
+	// behind is set while the feed is late with what storage holds. Readers do not wait then.
+	behind bool
+	// cheap is set if the last proof needed no list of the whole collection.
+	cheap      bool
+	witnessErr error
+}
+
+// A prover makes a collection's proofs, one at a time. All readers that arrived before one began
+// share it.
+type prover struct {
+	*Collection
+	definition *definition // of a custom resource
+
+	referenced    time.Time // when the last whole list ended
+	referenceCost time.Duration
+	// still is set if storage as a whole had not moved between the last two proofs.
+	still bool
+	// noBookmarksUntil is set when a short watch ended without a bookmark, as before 1.31.
+	noBookmarksUntil time.Time
+
+	trail      *witness.Trail
+	retryTrail time.Time
+}
+
+// want asks for a proof that begins after a moment. The caller holds mu.
+func (c *Collection) want(after time.Time, urgent bool) {
+	if c.proving.begun.After(after) {
+		return
+	}
+	if after.After(c.proving.wanted) {
+		c.proving.wanted = after
+	}
+	if urgent && !c.proving.urgent {
+		c.proving.urgent = true
+		c.notify()
+	}
+	signal(c.wake)
+}
+
+// run makes proofs on demand and a reference list now and then. It returns why the collection ends.
+func (p *prover) run(ctx context.Context) error {
+	defer p.dropTrail(nil)
+	p.ensureTrail(ctx)
+	routine := time.NewTicker(p.cache.timing.reference / 4)
+	defer routine.Stop()
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-p.wake:
+			if p.isWanted() {
+				err = p.attempt(ctx, p.prove)
+			}
+		case <-routine.C:
+			if !p.named && p.unread() > p.cache.timing.idle {
+				return errIdle
+			}
+			if time.Since(p.referenced) > max(p.cache.timing.reference, referenceDuty*p.referenceCost) {
+				err = p.attempt(ctx, p.audit)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (p *prover) isWanted() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.proving.begun.After(p.proving.wanted)
+}
+
+// A method makes one proof, except for its Begun.
+type method func(ctx context.Context, urgent bool) (Proof, error)
+
+// attempt runs a method and tells the readers. It returns only errors that end the collection.
+func (p *prover) attempt(ctx context.Context, prove method) error {
+	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
+	defer cancel()
+	p.mu.Lock()
+	begun, urgent := time.Now(), p.proving.urgent
+	p.proving.begun, p.proving.urgent = begun, false
+	p.mu.Unlock()
+
+	var proof Proof
+	var err error
+	if p.definition != nil {
+		err = p.checkDefinition(ctx, p.definition)
+	}
+	if err == nil {
+		proof, err = prove(ctx, urgent)
+	}
+	for _, fatal := range []error{errDiverged, errWentBack, errRedefined, errForbidden, errAggregated, errUnordered} {
+		if errors.Is(err, fatal) {
+			return err
+		}
+	}
+	proof.Begun = begun
+	return p.update(func() error {
+		p.conclude(proof, err)
+		return nil
+	})
+}
+
+func (p *prover) conclude(proof Proof, err error) {
+	p.proving.behind = false
+	if err != nil {
+		p.proving.failed = proof.Begun
+		p.log(slog.LevelDebug, "no proof", "cause", err)
+		return
+	}
+	p.proving.cheap = proof.Kind == provedByWitness || proof.Kind == provedByFeed && (p.still || p.busy())
+	proved := *p.snapshot.Load()
+	proved.proof = proof
+	p.snapshot.Store(&proved)
+}
+
+// prove tries the proofs from the cheapest on.
+func (p *prover) prove(ctx context.Context, urgent bool) (Proof, error) {
+	if proof, ok := p.byWitness(ctx); ok {
+		return proof, nil
+	}
+	if proof, ok, err := p.byFeed(ctx, urgent); ok || err != nil {
+		return proof, err
+	}
+	return p.byReference(ctx)
+}
+
+// audit is the routine reference list, which finds lost events that the other proofs would not.
+func (p *prover) audit(ctx context.Context, _ bool) (Proof, error) {
+	if p.definition != nil {
+		if err := p.checkLocal(ctx); err != nil {
+			return Proof{}, err
+		}
+	}
+	return p.byReference(ctx)
+}
+
+// signal wakes the receiver of a channel with room for one.
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
