@@ -84,7 +84,6 @@ func (x *exchange) relay(resp *upstream.Response) error {
 // copyBody copies an answer's body, calling before ahead of each piece.
 func (x *exchange) copyBody(resp *upstream.Response, before func()) error {
 	chunk, _ := chunks.Get().(*[chunkSize]byte)
-	defer chunks.Put(chunk)
 	flusher := http.NewResponseController(&x.w)
 	for body := resp.Content(); ; {
 		if resp.ContentLength < 0 {
@@ -100,6 +99,7 @@ func (x *exchange) copyBody(resp *upstream.Response, before func()) error {
 			}
 		}
 		if errors.Is(err, io.EOF) {
+			chunks.Put(chunk) // not after a failed write, which the HTTP/2 server may still be making
 			return nil
 		} else if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -33,6 +34,9 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		// It is too late for a Status, and a clean end would pass for a whole answer.
 		panic(http.ErrAbortHandler)
 	default:
+		if x.kind != kindOther && x.kind != kindWrite {
+			w.Header().Set("Pawl-Read", cmp.Or(x.served, servedForwarded))
+		}
 		wire.WriteStatus(&x.w, r.Header.Get("Accept"), statusOf(err))
 	}
 }

@@ -105,8 +105,8 @@ func (h *holdback) release() error {
 		h.x.writeHeader(h.resp.StatusCode, h.resp.Header)
 	}
 	_ = http.NewResponseController(&h.x.w).SetWriteDeadline(time.Now().Add(listWriteTimeout))
-	_, err := h.x.w.Write(h.held)
-	return err
+	_, h.err = h.x.w.Write(h.held)
+	return h.err
 }
 
 func (h *holdback) free() {

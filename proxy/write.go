@@ -35,9 +35,7 @@ func (p *Proxy) write(x *exchange) error {
 		x.view.Blur()
 		return err
 	}
-	if x.r.URL.RawQuery == "" || !x.r.URL.Query().Has("dryRun") {
-		p.recordWrite(x, req, resp)
-	}
+	p.recordWrite(x, req, resp)
 	return x.relay(resp)
 }
 
@@ -84,6 +82,10 @@ func (p *Proxy) recordWrite(x *exchange, req *upstream.Request, resp *upstream.R
 func committed(x *exchange, req *upstream.Request, resp *upstream.Response) (wire.Meta, consistency.Revision, bool) {
 	deletes := x.r.Method == http.MethodDelete
 	if resp.StatusCode/100 != 2 || deletes || !objectSubresources.Has(x.info.Subresource) || x.changes() != x.resource {
+		return wire.Meta{}, 0, false
+	}
+	// A dry run echoes the revision that it was sent.
+	if x.r.URL.RawQuery != "" && x.r.URL.Query().Has("dryRun") {
 		return wire.Meta{}, 0, false
 	}
 	meta, err := inspect(resp)
