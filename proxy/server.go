@@ -23,7 +23,7 @@ type connKey struct{}
 // serve runs the Kubernetes API until ctx ends and the open requests have drained.
 func (p *Proxy) serve(ctx context.Context) error {
 	server := &http.Server{
-		Handler:   http.HandlerFunc(p.handle),
+		Handler:   p.status.telemetry.Trace(http.HandlerFunc(p.handle)),
 		TLSConfig: p.tls.Config(),
 		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, new(session.Conn))

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // latencyBuckets, in seconds, reach from a cached get to a list that times out.
@@ -24,10 +25,11 @@ type Request struct {
 	// Verb is Kubernetes' verb, or the method in lower case outside the resource APIs.
 	Verb string
 	// Resource is empty outside the resource APIs. Clients choose it freely, so only spans hold it.
-	Resource string
+	Resource schema.GroupResource
 	// Served is "forwarded", "upgraded" or "cache".
 	Served string
-	Code   int
+	// Code is 0 if the client left before any answer.
+	Code int
 	// Duration is zero for a request that stays open, such as a watch.
 	Duration time.Duration
 }
@@ -77,8 +79,8 @@ func (t *Telemetry) Record(ctx context.Context, r Request) {
 	if t.tracers == nil || !span.IsRecording() {
 		return
 	}
-	if r.Resource != "" {
-		span.SetName(kind.verb + " " + strings.ToValidUTF8(r.Resource, "?"))
+	if !r.Resource.Empty() {
+		span.SetName(kind.verb + " " + strings.ToValidUTF8(r.Resource.String(), "?"))
 	}
 	span.SetAttributes(attribute.String("pawl.served", r.Served), attribute.Int("http.response.status_code", r.Code))
 	if r.Code >= http.StatusInternalServerError {
