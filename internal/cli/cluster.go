@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/pawl-proxy/pawl/internal/telemetry"
 )
 
 const maxContextsNamed = 8
@@ -82,7 +85,7 @@ func (f *clusterFlags) restConfig() (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use kubeconfig %s: %w; fix it, or name another with --kubeconfig", f.files(), err)
 	}
-	config.UserAgent = "pawl/" + version()
+	config.UserAgent = "pawl/" + telemetry.Version()
 	return config, nil
 }
 
@@ -93,16 +96,15 @@ func (f *clusterFlags) namespace() (string, error) {
 }
 
 func (f *clusterFlags) checkContext(raw clientcmdapi.Config) error {
-	name := f.context
-	if name == "" {
-		name = raw.CurrentContext
-	}
+	name := cmp.Or(f.context, raw.CurrentContext)
 	names := contextNames(raw)
 	if len(names) > maxContextsNamed {
 		names = append(names[:maxContextsNamed], "...")
 	}
 	switch {
-	case raw.Contexts[name] != nil, len(names) == 0 && name == "":
+	case raw.Contexts[name] != nil:
+		return f.checkReferences(raw, name)
+	case len(names) == 0 && name == "":
 		return nil
 	case len(names) == 0:
 		return fmt.Errorf("there is no context %q, nor any other, in %s; set KUBECONFIG or pass --kubeconfig", name, f.files())
@@ -110,6 +112,18 @@ func (f *clusterFlags) checkContext(raw clientcmdapi.Config) error {
 		return fmt.Errorf("kubeconfig %s has no current context; pass --context with one of: %s", f.files(), strings.Join(names, ", "))
 	}
 	return fmt.Errorf("kubeconfig %s has no context %q; pass --context with one of: %s", f.files(), name, strings.Join(names, ", "))
+}
+
+// checkReferences catches what client-go would take for an empty kubeconfig or an anonymous user.
+func (f *clusterFlags) checkReferences(raw clientcmdapi.Config, name string) error {
+	const lacks = "context %q needs the %s %q, which kubeconfig %s lacks; add it, or pass another --context"
+	switch context := raw.Contexts[name]; {
+	case raw.Clusters[context.Cluster] == nil:
+		return fmt.Errorf(lacks, name, "cluster", context.Cluster, f.files())
+	case context.AuthInfo != "" && raw.AuthInfos[context.AuthInfo] == nil:
+		return fmt.Errorf(lacks, name, "user", context.AuthInfo, f.files())
+	}
+	return nil
 }
 
 func (f *clusterFlags) files() string {

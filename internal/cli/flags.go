@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -59,3 +61,24 @@ func (c choice[T]) words() []string {
 	}
 	return words
 }
+
+// positiveDuration is a flag for which zero would silently mean the default.
+type positiveDuration time.Duration
+
+func addDuration(cmd *cobra.Command, value *time.Duration, name string, byDefault time.Duration, usage string) {
+	*value = byDefault
+	cmd.Flags().Var((*positiveDuration)(value), name, usage)
+}
+
+func (d *positiveDuration) Set(text string) error {
+	value, err := time.ParseDuration(text)
+	if err != nil || value <= 0 {
+		return errors.New("give a time above zero, with its unit, such as 5s or 200ms")
+	}
+	*d = positiveDuration(value)
+	return nil
+}
+
+func (d *positiveDuration) String() string { return time.Duration(*d).String() }
+
+func (d *positiveDuration) Type() string { return "duration" }

@@ -39,11 +39,17 @@ func usageErrorf(format string, args ...any) error {
 
 // Main runs the command line args and returns the exit code.
 func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newRoot(
-		newVersionCommand(),
-	)
+	root := newRoot(commands()...)
 	root.SetIn(stdin)
 	return execute(ctx, root, args, stdout, stderr)
+}
+
+func commands() []*cobra.Command {
+	return []*cobra.Command{
+		newRunCommand(), newServeCommand(), newKubeconfigCommand(),
+		newStatusCommand(), newSessionsCommand(), newEventsCommand(), newModeCommand(),
+		newDoctorCommand(), newVersionCommand(),
+	}
 }
 
 func newRoot(commands ...*cobra.Command) *cobra.Command {
@@ -106,7 +112,28 @@ func execute(ctx context.Context, root *cobra.Command, args []string, stdout, st
 	}
 	exit := exitError{code: exitFailure, cause: err}
 	if errors.As(err, &exit); exit.cause != nil {
-		_, _ = fmt.Fprintln(stderr, "pawl:", printable(strings.Join(strings.Fields(err.Error()), " ")))
+		printError(root, err)
 	}
 	return exit.code
+}
+
+// printError writes one line for each failure.
+func printError(cmd *cobra.Command, err error) {
+	var inner []error
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		inner = joined.Unwrap()
+	}
+	// fmt.Errorf can wrap several errors too, but then says more than they do.
+	if len(inner) == 0 || err.Error() != errors.Join(inner...).Error() {
+		notef(cmd, "%v", err)
+		return
+	}
+	for _, err := range inner {
+		printError(cmd, err)
+	}
+}
+
+// notef writes one line to standard error.
+func notef(cmd *cobra.Command, format string, args ...any) {
+	cmd.PrintErrln("pawl:", printable(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")))
 }

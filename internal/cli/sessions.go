@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+)
+
+func newSessionsCommand() *cobra.Command {
+	var remote remoteFlags
+	var output format
+	filter := &pawlv1.ListSessionsRequest{}
+	cmd := &cobra.Command{
+		Use:   "sessions",
+		Short: "List the users whose requests go through pawl",
+		Long:  "List the users whose requests go through pawl. -o json and -o yaml also give each floor.",
+		Args:  argCount(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			answers, err := askOnce(cmd.Context(), &remote, func(ctx context.Context, t target) ([]*pawlv1.Session, error) {
+				return listSessions(ctx, t, filter)
+			})
+			if len(answers) == 0 {
+				return err
+			}
+			header := []string{"USER", "MODE", "READS", "UPGRADED", "WOULD UPGRADE", "STALE", "FLOORS", "LAST SEEN", "USER AGENT"}
+			return errors.Join(err, printMerged(cmd.OutOrStdout(), output, "sessions", answers, header, sessionRow))
+		},
+	}
+	remote.addFlags(cmd)
+	output.addFlag(cmd)
+	cmd.Flags().StringVar(&filter.User, "user", "", "only users whose name contains this `text`")
+	cmd.Flags().StringVar(&filter.UserAgent, "user-agent", "", "only users whose latest user agent contains this `text`")
+	completeUser(cmd, &remote)
+	return cmd
+}
+
+func listSessions(ctx context.Context, t target, filter *pawlv1.ListSessionsRequest) ([]*pawlv1.Session, error) {
+	var sessions []*pawlv1.Session
+	for request := proto.CloneOf(filter); ; {
+		page, err := t.ListSessions(ctx, request)
+		sessions = append(sessions, page.GetSessions()...)
+		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+			return sessions, err
+		}
+	}
+}
+
+func sessionRow(s *pawlv1.Session) []string {
+	reads := s.GetReads()
+	return []string{
+		s.GetUser(), modeName(s.GetMode()),
+		number(reads.GetTotal()), number(reads.GetUpgraded()), number(reads.GetWouldUpgrade()), number(reads.GetStale()),
+		strconv.Itoa(len(s.GetFloors())), age(s.GetLastSeen()), s.GetUserAgent(),
+	}
+}
