@@ -2,6 +2,7 @@
 
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION))
+BUF := go tool -modfile=tools/go.mod buf
 OLD_VERSIONS ?= 1.18 1.30 1.34
 
 # RACE=1 turns on the race detector, in the pawl under test too. TESTFLAGS go to "go test".
@@ -11,7 +12,7 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 # Prints the packages whose tests do (1) or do not (0) import test/cluster.
 packages = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
-.PHONY: help install test test-unit test-e2e test-versions binaries lint generate demo demo-up bench
+.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,12 +38,17 @@ test-versions: ## Run the guarantee tests on old Kubernetes versions (needs micr
 binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
 	@go run ./test/binaries/prebuild >/dev/null
 
-lint: ## Run go vet and golangci-lint
+lint: lint-api ## Run go vet, golangci-lint and buf
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
 
+lint-api:
+	cd api && $(BUF) lint && $(BUF) format --diff --exit-code
+	@set -e; cd api; fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; $(BUF) generate --output "$$fresh"; \
+		diff -r -x '*.proto' -x doc.go pawl "$$fresh/pawl" || { echo 'The gRPC code is out of date; run "make generate".'; exit 1; }
+
 generate: ## Generate the gRPC code again
-	go generate ./...
+	cd api && $(BUF) format --write && $(BUF) generate
 
 demo: ## Watch an operator act on stale state, then run it through pawl
 	@go run ./test/demo
