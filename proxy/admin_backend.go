@@ -68,6 +68,7 @@ func (b backend) Status() *pawlv1.GetStatusResponse {
 		s.Upstreams = append(s.Upstreams, describeUpstream(u))
 	}
 	p.status.counts.describe(s)
+	p.describeCache(s)
 	return s
 }
 

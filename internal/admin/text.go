@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"google.golang.org/grpc"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
 // repairStrings replaces bytes that are not UTF-8. Protobuf refuses to send them, so one client's user agent could
@@ -38,4 +40,12 @@ func repairReplies(ctx context.Context, request any, _ *grpc.UnaryServerInfo, ha
 		repairStrings(m)
 	}
 	return reply, err
+}
+
+// Timestamp is nil for the zero time.
+func Timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
 }

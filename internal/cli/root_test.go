@@ -64,6 +64,7 @@ func TestMistakesInTypingGetOneLineAndExitCode2(t *testing.T) {
 		"serve --bogus":                   `unknown flag: --bogus; see "pawl serve --help"`,
 		"serve --mode=audit":              "use one of enforce, observe",
 		"serve --authorization-ttl=0":     "above zero",
+		"serve --cache-memory=512m":       "such as 512Mi",
 		"serve extra":                     `unexpected argument "extra"`,
 		"run":                             "no command to run",
 		"version -o xml":                  "use one of table, json, yaml",

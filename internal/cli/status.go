@@ -82,6 +82,7 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 	if s.GetMode() == pawlv1.Mode_MODE_OBSERVE || reads.GetWouldUpgrade()+reads.GetStale() > 0 {
 		summary = append(summary, []string{"Observed:", fmt.Sprintf("%d would have been upgraded, %d seen to be stale", reads.GetWouldUpgrade(), reads.GetStale())})
 	}
+	summary = append(summary, []string{"Cache:", cacheSummary(s.GetCache())})
 	if len(s.GetUnprotectedResources()) == 0 {
 		summary = append(summary, []string{"Unprotected:", "nothing"})
 	}
@@ -89,6 +90,7 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 
 	printUpstreams(p, s)
 	printUserModes(p, s.GetUserModes())
+	printCache(p, s.GetCache())
 	section(p, []string{"UNPROTECTED", "REQUESTS", "REASON"}, s.GetUnprotectedResources(), func(r *pawlv1.UnprotectedResource) []string {
 		return []string{r.GetResource(), number(r.GetRequests()), r.GetReason()}
 	})

@@ -59,6 +59,12 @@ var statusMetrics = []statusMetric{
 			o(float64(r.GetRequests()), "resource", r.GetResource(), "reason", r.GetReason())
 		}
 	}},
+	{"pawl_cache_bytes", "Memory that the cache holds.", func(s *pawlv1.GetStatusResponse, o observe) {
+		o(float64(s.GetCache().GetBytes()))
+	}},
+	{"pawl_cache_limit_bytes", "The bound on the cache's memory; 0 without a cache.", func(s *pawlv1.GetStatusResponse, o observe) {
+		o(float64(s.GetCache().GetLimitBytes()))
+	}},
 	{"pawl_missing_permissions", "Permissions that pawl's own credential lacks.", func(s *pawlv1.GetStatusResponse, o observe) {
 		o(float64(len(s.GetMissingPermissions())))
 	}},

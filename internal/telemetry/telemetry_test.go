@@ -42,6 +42,7 @@ func TestMetricsKeepTheirNames(t *testing.T) {
 		FeedMoves:            []*pawlv1.FeedMoves{{Reason: "lagging", Count: 6}},
 		UnprotectedResources: []*pawlv1.UnprotectedResource{{Resource: "odd\xff", Reason: "opaque", Requests: 7}},
 		MissingPermissions:   []*pawlv1.MissingPermission{{}},
+		Cache:                &pawlv1.CacheStatus{Bytes: 8, LimitBytes: 9},
 	})
 	tel.Record(t.Context(), Request{Verb: "list", Served: "upgraded", Code: 200, Duration: time.Second})
 	tel.Record(t.Context(), Request{Verb: "invented", Served: "forwarded", Code: 405})
@@ -63,6 +64,8 @@ func TestMetricsKeepTheirNames(t *testing.T) {
 		`pawl_feed_moves_total{reason="lagging"} 6`,
 		`pawl_unprotected_requests_total{reason="opaque",resource="odd?"} 7`,
 		`pawl_missing_permissions 1`,
+		`pawl_cache_bytes 8`,
+		`pawl_cache_limit_bytes 9`,
 	} {
 		if !strings.Contains(metrics, "\n"+want+"\n") {
 			t.Errorf("missing %s", want)

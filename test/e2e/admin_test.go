@@ -115,7 +115,7 @@ func TestAdminCallsNeedTheirRights(t *testing.T) {
 func TestAdminShowsWhatPawlObservesAndThenDoes(t *testing.T) {
 	c := borrowCluster(t)
 	lagging, s, user := c.APIServers[1], newSubject(t, c, 0), newUser(t, c, allRights)
-	p := startPawl(t, []cluster.Endpoint{lagging.Endpoint}, "--observe-user="+user.User, "--log-level=debug", "--log-format=json")
+	p := startPawl(t, []cluster.Endpoint{lagging.Endpoint}, "--observe-user="+user.User, "--cache=none", "--log-level=debug", "--log-format=json")
 	events := newCLIUser(t, p.Endpoint).start(t, "TYPE", "events", "--state-dir", p.StateDir)
 	s.leaveBehind(t, lagging)
 	wantStep := func(want int) {

@@ -72,7 +72,7 @@ func TestAdminTraceRunsFromTheClientToTheApiserver(t *testing.T) {
 	tracing := filepath.Join(t.TempDir(), "tracing.yaml")
 	must(t, os.WriteFile(tracing, []byte("apiVersion: apiserver.config.k8s.io/v1beta1\nkind: TracingConfiguration\nendpoint: "+collector.addr), 0o600))
 	c := cluster.New(t, cluster.Options{Flags: []string{"--tracing-config-file=" + tracing}})
-	p := pawltest.New(t, pawltest.Options{Upstreams: c.Endpoints(), Env: []string{
+	p := pawltest.New(t, pawltest.Options{Upstreams: c.Endpoints(), Flags: []string{"--cache=none"}, Env: []string{
 		"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + collector.addr, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
 	}})
 

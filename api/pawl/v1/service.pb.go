@@ -74,6 +74,7 @@ type GetStatusResponse struct {
 	// Counted since pawl started.
 	Reads         *ReadCounts  `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
 	FeedMoves     []*FeedMoves `protobuf:"bytes,10,rep,name=feed_moves,json=feedMoves,proto3" json:"feed_moves,omitempty"`
+	Cache         *CacheStatus `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +175,13 @@ func (x *GetStatusResponse) GetReads() *ReadCounts {
 func (x *GetStatusResponse) GetFeedMoves() []*FeedMoves {
 	if x != nil {
 		return x.FeedMoves
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetCache() *CacheStatus {
+	if x != nil {
+		return x.Cache
 	}
 	return nil
 }
@@ -518,7 +526,7 @@ var File_pawl_v1_service_proto protoreflect.FileDescriptor
 const file_pawl_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x14pawl/v1/status.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xe7\x03\n" +
+	"\x10GetStatusRequest\"\x93\x04\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x18\n" +
 	"\aserving\x18\x02 \x01(\bR\aserving\x12!\n" +
@@ -532,7 +540,8 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\x05reads\x18\t \x01(\v2\x13.pawl.v1.ReadCountsR\x05reads\x121\n" +
 	"\n" +
 	"feed_moves\x18\n" +
-	" \x03(\v2\x12.pawl.v1.FeedMovesR\tfeedMoves\"\x84\x01\n" +
+	" \x03(\v2\x12.pawl.v1.FeedMovesR\tfeedMoves\x12*\n" +
+	"\x05cache\x18\v \x01(\v2\x14.pawl.v1.CacheStatusR\x05cache\"\x84\x01\n" +
 	"\x13ListSessionsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
@@ -590,8 +599,9 @@ var file_pawl_v1_service_proto_goTypes = []any{
 	(*UnprotectedResource)(nil),  // 12: pawl.v1.UnprotectedResource
 	(*ReadCounts)(nil),           // 13: pawl.v1.ReadCounts
 	(*FeedMoves)(nil),            // 14: pawl.v1.FeedMoves
-	(*Session)(nil),              // 15: pawl.v1.Session
-	(*Event)(nil),                // 16: pawl.v1.Event
+	(*CacheStatus)(nil),          // 15: pawl.v1.CacheStatus
+	(*Session)(nil),              // 16: pawl.v1.Session
+	(*Event)(nil),                // 17: pawl.v1.Event
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
 	8,  // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
@@ -601,24 +611,25 @@ var file_pawl_v1_service_proto_depIdxs = []int32{
 	12, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
 	13, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
 	14, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
-	15, // 7: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	16, // 8: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	8,  // 9: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	8,  // 10: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	9,  // 11: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	0,  // 12: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 13: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 14: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 15: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	1,  // 16: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 17: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 18: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 19: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	16, // [16:20] is the sub-list for method output_type
-	12, // [12:16] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	15, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
+	16, // 8: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	17, // 9: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	8,  // 10: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	8,  // 11: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	9,  // 12: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	0,  // 13: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 14: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 15: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	6,  // 16: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	1,  // 17: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 18: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 19: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	7,  // 20: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	17, // [17:21] is the sub-list for method output_type
+	13, // [13:17] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }

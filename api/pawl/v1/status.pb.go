@@ -745,6 +745,282 @@ func (x *Event) GetUpstream() string {
 	return ""
 }
 
+// CacheStatus is the state of the cache. With --cache=none it is empty.
+type CacheStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bytes         uint64                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	LimitBytes    uint64                 `protobuf:"varint,2,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	Collections   []*CachedCollection    `protobuf:"bytes,3,rep,name=collections,proto3" json:"collections,omitempty"`
+	Uncached      []*UncachedCollection  `protobuf:"bytes,4,rep,name=uncached,proto3" json:"uncached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheStatus) Reset() {
+	*x = CacheStatus{}
+	mi := &file_pawl_v1_status_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheStatus) ProtoMessage() {}
+
+func (x *CacheStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_status_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheStatus.ProtoReflect.Descriptor instead.
+func (*CacheStatus) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CacheStatus) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *CacheStatus) GetLimitBytes() uint64 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
+func (x *CacheStatus) GetCollections() []*CachedCollection {
+	if x != nil {
+		return x.Collections
+	}
+	return nil
+}
+
+func (x *CacheStatus) GetUncached() []*UncachedCollection {
+	if x != nil {
+		return x.Uncached
+	}
+	return nil
+}
+
+// CachedCollection is one resource at one version, in one encoding.
+type CachedCollection struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Version  string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Empty for all namespaces.
+	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Encoding  string `protobuf:"bytes,4,opt,name=encoding,proto3" json:"encoding,omitempty"`
+	Objects   uint32 `protobuf:"varint,5,opt,name=objects,proto3" json:"objects,omitempty"`
+	Watchers  uint32 `protobuf:"varint,6,opt,name=watchers,proto3" json:"watchers,omitempty"`
+	Bytes     uint64 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Revision  uint64 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The kind of the last proof of freshness: "list", "feed", "witness" or "reference".
+	Proof  string                 `protobuf:"bytes,9,opt,name=proof,proto3" json:"proof,omitempty"`
+	Proved *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=proved,proto3" json:"proved,omitempty"`
+	// Reads that it answered, and those that it left to an apiserver.
+	Hits   uint64 `protobuf:"varint,11,opt,name=hits,proto3" json:"hits,omitempty"`
+	Misses uint64 `protobuf:"varint,12,opt,name=misses,proto3" json:"misses,omitempty"`
+	// Why a configured witness is not in use.
+	WitnessProblem string `protobuf:"bytes,13,opt,name=witness_problem,json=witnessProblem,proto3" json:"witness_problem,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *CachedCollection) Reset() {
+	*x = CachedCollection{}
+	mi := &file_pawl_v1_status_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CachedCollection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CachedCollection) ProtoMessage() {}
+
+func (x *CachedCollection) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_status_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CachedCollection.ProtoReflect.Descriptor instead.
+func (*CachedCollection) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CachedCollection) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *CachedCollection) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *CachedCollection) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *CachedCollection) GetEncoding() string {
+	if x != nil {
+		return x.Encoding
+	}
+	return ""
+}
+
+func (x *CachedCollection) GetObjects() uint32 {
+	if x != nil {
+		return x.Objects
+	}
+	return 0
+}
+
+func (x *CachedCollection) GetWatchers() uint32 {
+	if x != nil {
+		return x.Watchers
+	}
+	return 0
+}
+
+func (x *CachedCollection) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *CachedCollection) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *CachedCollection) GetProof() string {
+	if x != nil {
+		return x.Proof
+	}
+	return ""
+}
+
+func (x *CachedCollection) GetProved() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Proved
+	}
+	return nil
+}
+
+func (x *CachedCollection) GetHits() uint64 {
+	if x != nil {
+		return x.Hits
+	}
+	return 0
+}
+
+func (x *CachedCollection) GetMisses() uint64 {
+	if x != nil {
+		return x.Misses
+	}
+	return 0
+}
+
+func (x *CachedCollection) GetWitnessProblem() string {
+	if x != nil {
+		return x.WitnessProblem
+	}
+	return ""
+}
+
+// UncachedCollection is a busy or named collection that is not cached.
+type UncachedCollection struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// Empty for all namespaces.
+	Namespace     string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UncachedCollection) Reset() {
+	*x = UncachedCollection{}
+	mi := &file_pawl_v1_status_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UncachedCollection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UncachedCollection) ProtoMessage() {}
+
+func (x *UncachedCollection) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_status_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UncachedCollection.ProtoReflect.Descriptor instead.
+func (*UncachedCollection) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *UncachedCollection) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *UncachedCollection) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *UncachedCollection) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 var File_pawl_v1_status_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_status_proto_rawDesc = "" +
@@ -799,7 +1075,32 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x1a\n" +
 	"\bresource\x18\x05 \x01(\tR\bresource\x12\x1a\n" +
-	"\bupstream\x18\x06 \x01(\tR\bupstream*@\n" +
+	"\bupstream\x18\x06 \x01(\tR\bupstream\"\xba\x01\n" +
+	"\vCacheStatus\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x1f\n" +
+	"\vlimit_bytes\x18\x02 \x01(\x04R\n" +
+	"limitBytes\x12;\n" +
+	"\vcollections\x18\x03 \x03(\v2\x19.pawl.v1.CachedCollectionR\vcollections\x127\n" +
+	"\buncached\x18\x04 \x03(\v2\x1b.pawl.v1.UncachedCollectionR\buncached\"\x89\x03\n" +
+	"\x10CachedCollection\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1c\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x1a\n" +
+	"\bencoding\x18\x04 \x01(\tR\bencoding\x12\x18\n" +
+	"\aobjects\x18\x05 \x01(\rR\aobjects\x12\x1a\n" +
+	"\bwatchers\x18\x06 \x01(\rR\bwatchers\x12\x14\n" +
+	"\x05bytes\x18\a \x01(\x04R\x05bytes\x12\x1a\n" +
+	"\brevision\x18\b \x01(\x04R\brevision\x12\x14\n" +
+	"\x05proof\x18\t \x01(\tR\x05proof\x122\n" +
+	"\x06proved\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x06proved\x12\x12\n" +
+	"\x04hits\x18\v \x01(\x04R\x04hits\x12\x16\n" +
+	"\x06misses\x18\f \x01(\x04R\x06misses\x12'\n" +
+	"\x0fwitness_problem\x18\r \x01(\tR\x0ewitnessProblem\"f\n" +
+	"\x12UncachedCollection\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason*@\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fMODE_ENFORCE\x10\x01\x12\x10\n" +
@@ -818,7 +1119,7 @@ func file_pawl_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_pawl_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_pawl_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_pawl_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_pawl_v1_status_proto_goTypes = []any{
 	(Mode)(0),                     // 0: pawl.v1.Mode
 	(*UserMode)(nil),              // 1: pawl.v1.UserMode
@@ -831,24 +1132,30 @@ var file_pawl_v1_status_proto_goTypes = []any{
 	(*Session)(nil),               // 8: pawl.v1.Session
 	(*Floor)(nil),                 // 9: pawl.v1.Floor
 	(*Event)(nil),                 // 10: pawl.v1.Event
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*CacheStatus)(nil),           // 11: pawl.v1.CacheStatus
+	(*CachedCollection)(nil),      // 12: pawl.v1.CachedCollection
+	(*UncachedCollection)(nil),    // 13: pawl.v1.UncachedCollection
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_pawl_v1_status_proto_depIdxs = []int32{
 	0,  // 0: pawl.v1.UserMode.mode:type_name -> pawl.v1.Mode
-	11, // 1: pawl.v1.Upstream.lag:type_name -> google.protobuf.Duration
+	14, // 1: pawl.v1.Upstream.lag:type_name -> google.protobuf.Duration
 	3,  // 2: pawl.v1.Upstream.resource_lags:type_name -> pawl.v1.ResourceLag
-	11, // 3: pawl.v1.ResourceLag.lag:type_name -> google.protobuf.Duration
-	12, // 4: pawl.v1.Session.last_seen:type_name -> google.protobuf.Timestamp
+	14, // 3: pawl.v1.ResourceLag.lag:type_name -> google.protobuf.Duration
+	15, // 4: pawl.v1.Session.last_seen:type_name -> google.protobuf.Timestamp
 	0,  // 5: pawl.v1.Session.mode:type_name -> pawl.v1.Mode
 	6,  // 6: pawl.v1.Session.reads:type_name -> pawl.v1.ReadCounts
 	9,  // 7: pawl.v1.Session.floors:type_name -> pawl.v1.Floor
-	12, // 8: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 8: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
+	12, // 9: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
+	13, // 10: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
+	15, // 11: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_status_proto_init() }
@@ -862,7 +1169,7 @@ func file_pawl_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_status_proto_rawDesc), len(file_pawl_v1_status_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
