@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // flagsFromEnvironment gives each flag that was not typed the value of its PAWL_ variable, if that is not empty.
@@ -83,23 +82,3 @@ func (d *positiveDuration) Set(text string) error {
 func (d *positiveDuration) String() string { return time.Duration(*d).String() }
 
 func (d *positiveDuration) Type() string { return "duration" }
-
-// byteSize is a flag that takes a Kubernetes quantity.
-type byteSize int64
-
-func (b *byteSize) Set(text string) error {
-	// Below that, the unit was forgotten, or is "m" for thousandths.
-	const least = 1024
-	quantity, err := resource.ParseQuantity(text)
-	if err != nil || quantity.Value() < least {
-		return errors.New("give a size such as 512Mi or 2Gi")
-	}
-	*b = byteSize(quantity.Value())
-	return nil
-}
-
-func (b *byteSize) String() string {
-	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
-}
-
-func (b *byteSize) Type() string { return "size" }

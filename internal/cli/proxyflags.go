@@ -57,20 +57,6 @@ func (f *proxyFlags) addFlags(cmd *cobra.Command, defaults proxyDefaults) {
 	flags.BoolVar(&c.Profiling, "profiling", false, "serve /debug/pprof on --metrics-listen")
 }
 
-func (f *proxyFlags) addCacheFlags(cmd *cobra.Command) {
-	flags, c := cmd.Flags(), &f.config
-	flags.StringSliceVar(&c.Cache, "cache", []string{"auto"}, "auto, none, or the `resources` to cache, named as kubectl takes them")
-	c.CacheMemory = 512 << 20
-	flags.Var((*byteSize)(&c.CacheMemory), "cache-memory", "bound on the cache's memory")
-	addDuration(cmd, &c.MaxStaleness, "max-staleness", 5*time.Second, "how long the cache counts as fresh after a proof")
-	flags.StringVar(&c.AuditLogPath, "audit-log-path", "", "`file` that records the reads which no apiserver saw; - is standard output")
-	flags.StringSliceVar(&c.EtcdEndpoints, "etcd-endpoints", nil, "`URLs` of the cluster's etcd, which pawl then watches to prove the cache fresh")
-	flags.StringVar(&c.EtcdCAFile, "etcd-cafile", "", "`file` of the CA that verifies etcd")
-	flags.StringVar(&c.EtcdCertFile, "etcd-certfile", "", "client certificate `file` for etcd")
-	flags.StringVar(&c.EtcdKeyFile, "etcd-keyfile", "", "key `file` of --etcd-certfile")
-	flags.StringVar(&c.EtcdPrefix, "etcd-prefix", "/registry", "`prefix` of the apiservers' keys in etcd")
-}
-
 // newProxy binds a proxy's listeners. The caller must run it.
 func (f *proxyFlags) newProxy(cmd *cobra.Command) (*proxy.Proxy, error) {
 	c := &f.config
