@@ -7,186 +7,119 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
-// bookmarkTries is the number of rounds in which a feed seeks a bookmark for a new upstream.
-const bookmarkTries = 3
-
-// A cohort is the feeds of one resource on one link, as they stood when a round began.
-type cohort struct {
-	link    *upstream.Link
-	members []member
-}
-
+// A member is a feed, and the stream that it had when a round of probes began.
 type member struct {
-	feed   *Feed
+	*Feed
 	stream *stream
-	// clear is a revision up to which the feed misses nothing.
-	clear consistency.Revision
 }
 
-func byLink(feeds []*Feed) []*cohort {
-	cohorts := map[*upstream.Link]*cohort{}
+// cleared returns a revision up to which the member's apiserver lacks nothing that it needs.
+func (m member) cleared() consistency.Revision {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(m.position.revision, m.vouched, m.stream.cleared)
+}
+
+// A cohort is feeds of one resource that hang on the same apiserver: on one
+// upstream or, behind a single address, on one link.
+type cohort []member
+
+func cohortsOf(feeds []*Feed, shared bool) []cohort {
+	type place struct {
+		upstream *upstream.Upstream
+		link     *upstream.Link
+	}
+	cohorts := map[place]cohort{}
 	for _, f := range feeds {
 		f.mu.Lock()
-		m := member{feed: f, stream: f.stream, clear: max(f.position.revision, f.probed.clear)}
-		movable := !f.position.lost && m.stream.ctx.Err() == nil
+		m, movable := member{f, f.stream}, !f.position.lost && f.stream.ctx.Err() == nil
 		f.mu.Unlock()
-		if !movable {
-			continue
+		at := place{upstream: m.stream.Link.Upstream()}
+		if shared {
+			at.link = m.stream.Link
 		}
-		link := m.stream.Link
-		if cohorts[link] == nil {
-			cohorts[link] = &cohort{link: link}
+		if movable {
+			cohorts[at] = append(cohorts[at], m)
 		}
-		cohorts[link].members = append(cohorts[link].members, m)
 	}
 	return slices.Collect(maps.Values(cohorts))
 }
 
-// lender returns a feed whose credential may probe, or nil.
-func (c *cohort) lender() *Feed {
-	for _, m := range c.members {
-		m.feed.mu.Lock()
-		refused := m.feed.probed.refused
-		m.feed.mu.Unlock()
-		if !refused {
-			return m.feed
-		}
+// lender returns a member whose credential may probe.
+func (c cohort) lender() (member, bool) {
+	i := slices.IndexFunc(c, func(m member) bool { return !m.stream.refused.Load() && m.ctx.Err() == nil })
+	if i < 0 {
+		return member{}, false
 	}
-	return nil
+	return c[i], true
 }
 
-// heard returns the highest revision that the link has sent to any of the feeds.
-func (c *cohort) heard() consistency.Revision {
-	var heard consistency.Revision
-	for _, m := range c.members {
-		m.feed.mu.Lock()
-		heard = max(heard, m.stream.heard)
-		m.feed.mu.Unlock()
-	}
-	return heard
-}
-
-func highest(cohorts []*cohort) consistency.Revision {
-	var heard consistency.Revision
-	for _, c := range cohorts {
-		heard = max(heard, c.heard())
+// heard returns the highest revision that the apiserver has sent to any of the feeds.
+func (c cohort) heard() (heard consistency.Revision) {
+	for _, m := range c {
+		m.update(func() { heard = max(heard, m.stream.heard) })
 	}
 	return heard
 }
 
 // needs reports whether some feed could be missing an event up to a revision.
-func (c *cohort) needs(revision consistency.Revision) bool {
-	return slices.ContainsFunc(c.members, func(m member) bool { return m.clear < revision }) && c.heard() < revision
+func (c cohort) needs(revision consistency.Revision) bool {
+	return slices.ContainsFunc(c, func(m member) bool { return m.cleared() < revision }) && c.heard() < revision
 }
 
-func (c *cohort) clear(revision consistency.Revision) {
-	for _, m := range c.members {
-		m.feed.update(func(p *probed) { p.clear = max(p.clear, revision) })
+func (c cohort) clear(revision consistency.Revision) {
+	for _, m := range c {
+		m.update(func() { m.stream.cleared = max(m.stream.cleared, revision) })
 	}
 }
 
-// revision returns how far the link's watch cache is known to have come. A link
-// that does not answer has come as far as its feeds show.
-func (c *cohort) revision(ctx context.Context) (consistency.Revision, error) {
-	for lender := c.lender(); lender != nil; lender = c.lender() {
-		revision, err := lender.cacheRevision(ctx, c.link)
+// reach returns how far the apiserver's watch cache has come, as prober.reach
+// does. One that does not say has come as far as its feeds show.
+func (c cohort) reach(target consistency.Revision) (consistency.Revision, error) {
+	for {
+		m, ok := c.lender()
+		if !ok {
+			return c.heard(), errRefused
+		}
+		have, err := m.reach(target)
 		if !errors.Is(err, errRefused) {
-			return max(revision, c.heard()), err
+			return max(have, c.heard()), err
 		}
-		lender.update(func(p *probed) { p.refused = true })
+		m.stream.refused.Store(true)
+		if errors.Is(err, errUnauthorized) {
+			// The watch could no longer move. It ends now, and its client comes back with a new credential.
+			m.stream.stop(&eviction{reason: Ended})
+		}
 	}
-	return c.heard(), errRefused
 }
 
-// firstMissed returns an event after have that a peer holds and the cohort's feeds may need, or 0.
-func (c *cohort) firstMissed(ctx context.Context, best peer, have consistency.Revision) (consistency.Revision, error) {
-	scopes := c.scopes(best, have)
-	missed := make([]consistency.Revision, len(scopes)+1)
-	var looks errgroup.Group
-	looks.SetLimit(64)
-	for i, m := range scopes {
-		looks.Go(func() error {
-			spec := Spec{Scope: m.feed.spec.Scope, Credential: m.feed.spec.Credential}
-			link := m.feed.beside(ctx, best.link)
-			seen, err := glance(ctx, link, spec, max(have, m.clear), time.Second)
-			missed[i] = seen.event
-			if seen.expired {
-				missed[i], err = c.compare(ctx, peer{link, best.revision}, spec)
-			}
-			return err
-		})
+func (m member) reach(target consistency.Revision) (consistency.Revision, error) {
+	p, link := m.prober(), m.stream.Link
+	have, err := p.reach(link, target)
+	if unprobeable(err) && !m.group.tracker.pool.Shared() {
+		if others := p.linksTo(link.Upstream()); len(others) > 0 {
+			return p.reach(others[0], target)
+		}
 	}
-	err := looks.Wait()
-	if found := slices.Max(missed); found > 0 {
-		return found, nil
-	}
-	return 0, err
+	return have, err
 }
 
-// scopes returns the member that is furthest behind in each scope. A scope that covers all others stands for them.
-func (c *cohort) scopes(best peer, have consistency.Revision) []member {
-	scopes := map[upstream.Scope]member{}
-	oldest := best.revision
-	for _, m := range c.members {
-		if other, ok := scopes[m.feed.spec.Scope]; max(m.clear, have) < best.revision && (!ok || m.clear < other.clear) {
-			scopes[m.feed.spec.Scope] = m
-			oldest = min(oldest, m.clear)
-		}
+// await is reach, after a grace in which a healthy apiserver catches up.
+func (c cohort) await(target consistency.Revision) (consistency.Revision, error) {
+	began := time.Now()
+	have, err := c.reach(target)
+	if rest := lagGrace - time.Since(began); have < target && rest > 0 && !errors.Is(err, errInconclusive) {
+		time.Sleep(rest)
+		return c.reach(0)
 	}
-	for scope, m := range scopes {
-		if scope.Namespace == "" && scope.Name == "" {
-			m.clear = oldest
-			return []member{m}
-		}
-	}
-	return slices.Collect(maps.Values(scopes))
+	return have, err
 }
 
-// beside returns a link to the same place as link, as far as can be known, that may carry the feed's credential.
-func (f *Feed) beside(ctx context.Context, link *upstream.Link) *upstream.Link {
-	req := f.spec.Scope.Probe(f.spec.Credential)
-	if link.Carries(req) {
-		return link
-	}
-	best := peer{link: link}
-	for _, other := range f.tracker.pool.Peers(ctx, req) {
-		if other.Upstream() != link.Upstream() {
-			continue
-		}
-		if revision, _ := f.cacheRevision(ctx, other); revision >= best.revision {
-			best = peer{other, revision}
-		}
-	}
-	return best.link
-}
-
-// compare decides whether the link lags behind a peer whose history starts too
-// late to say, as after a restart. It returns a revision that the link must reach, or 0.
-func (c *cohort) compare(ctx context.Context, best peer, spec Spec) (consistency.Revision, error) {
-	// From 1.31 a quorum list brings a quiet resource's cache up to the store's revision.
-	nudgeCtx, cancel := context.WithTimeout(ctx, lagGrace)
-	if resp, err := c.link.Do(nudgeCtx, spec.Scope.Probe(spec.Credential)); err == nil {
-		_ = resp.Body.Close()
-	}
-	cancel()
-	if have, _ := c.revision(ctx); have < best.revision {
-		theirs, err := takeCensus(ctx, best.link, spec)
-		if err != nil {
-			return 0, err
-		}
-		if ours, err := takeCensus(ctx, c.link, spec); err != nil || ours != theirs {
-			return best.revision, nil
-		}
-	}
-	// The feeds could not move to that peer from where they stand.
-	for _, m := range c.members {
-		m.feed.update(func(p *probed) { p.wanted, p.tries = best.revision, bookmarkTries })
-	}
-	return 0, nil
+// unprobeable reports a link that takes no more requests, as after GOAWAY. Its open streams may well go on.
+func unprobeable(err error) bool {
+	return err != nil && !errors.Is(err, errInconclusive) && !errors.Is(err, context.DeadlineExceeded)
 }

@@ -57,6 +57,13 @@ func (s Spec) Request(from consistency.Revision, timeout time.Duration) *upstrea
 	}
 }
 
+func (s Spec) vet(ctx context.Context, link *upstream.Link) error {
+	if s.Vet == nil {
+		return nil
+	}
+	return s.Vet(ctx, link)
+}
+
 // A Refusal is an answer to Open that is not a watch pawl can read. Its body must be closed.
 type Refusal struct{ *upstream.Response }
 
@@ -69,18 +76,22 @@ type Feed struct {
 	Header   http.Header
 	Encoding wire.Encoding
 
-	tracker *Tracker
-	spec    Spec
-	ctx     context.Context
-	cancel  context.CancelFunc
-	search  *search // the attempts since the last good stream
+	group  *group
+	spec   Spec
+	ctx    context.Context
+	cancel context.CancelFunc
+	search *search // the attempts since the feed last came further
 
-	waiting atomic.Int64 // when Next began to wait, as time since the tracker began; 0 if it does not
+	// When Next began to wait, or 0, and when the stream was last found to miss nothing, by Tracker.now.
+	waiting, checked atomic.Int64
+	rechecking       atomic.Bool
+	tries            atomic.Int32 // to get a bookmark, since the feed last came further
 
 	mu       sync.Mutex
 	position position
 	stream   *stream
-	probed   probed
+	// vouched is a bookmark from a side watch: nothing up to it remains to be delivered.
+	vouched consistency.Revision
 }
 
 // A stream is one watch request of a feed.
@@ -89,16 +100,20 @@ type stream struct {
 	events *wire.EventReader
 	ctx    context.Context
 	stop   context.CancelCauseFunc
-	// heard is the highest revision that the stream has sent. The feed's lock guards it.
-	heard consistency.Revision
+
+	bookmarked atomic.Bool // it has sent a bookmark
+	refused    atomic.Bool // its apiserver refuses probes with the feed's credential
+	// The feed's lock guards these: the highest revision that the stream has
+	// sent, and one up to which its apiserver was found to lack nothing.
+	heard, cleared consistency.Revision
 }
 
 // Open starts a feed at exactly the given revision, which must be above 0. It
 // lasts until ctx ends. If the apiserver does not start a watch, the error is a *Refusal.
 func (t *Tracker) Open(ctx context.Context, spec Spec, from consistency.Revision) (*Feed, error) {
-	f := &Feed{tracker: t, spec: spec, position: position{revision: from}}
+	f := &Feed{spec: spec, position: position{revision: from}}
 	streamCtx, stop := context.WithCancelCause(ctx)
-	resp, err := t.pool.Read(streamCtx, spec.Request(from, timeLeft(ctx)))
+	resp, err := t.pool.Read(streamCtx, spec.Request(from, spec.timeLeft(ctx)))
 	if err != nil {
 		stop(nil)
 		return nil, err
@@ -124,12 +139,11 @@ func (f *Feed) newStream(ctx context.Context, stop context.CancelCauseFunc, resp
 // cause of the context's end.
 func (f *Feed) Next() (wire.Event, error) {
 	for {
-		f.waiting.Store(int64(time.Since(f.tracker.began)) + 1)
+		f.waiting.Store(int64(f.group.tracker.now()))
 		event, err := f.stream.events.Next()
 		f.waiting.Store(0)
 		switch {
 		case err == nil && event.Type != watch.Error:
-			f.search = nil
 			if f.advance(event) {
 				return event, nil
 			}
@@ -156,16 +170,33 @@ func (f *Feed) Link() *upstream.Link {
 func (f *Feed) Close() {
 	f.cancel()
 	f.stream.close()
-	f.tracker.remove(f)
+	f.group.tracker.remove(f)
 }
 
+// advance moves past an event, and reports whether it is to be delivered.
 func (f *Feed) advance(event wire.Event) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if revision, ok := consistency.ParseRevision(event.Meta.ResourceVersion); ok {
 		f.stream.heard = max(f.stream.heard, revision)
 	}
-	return f.position.advance(event)
+	bookmark, before := event.Type == watch.Bookmark, f.position.revision
+	if bookmark {
+		f.stream.bookmarked.Store(true)
+	}
+	deliver := f.position.advance(event)
+	if deliver && !bookmark || f.position.revision > before {
+		f.search = nil
+		f.tries.Store(0)
+	}
+	return deliver
+}
+
+// update runs a function under the feed's lock.
+func (f *Feed) update(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
 }
 
 // failure returns the error that an ERROR event holds.
@@ -193,9 +224,10 @@ func (s stopOnClose) Close() error {
 }
 
 // timeLeft lets the apiserver know the deadline, just before which it sends a bookmark.
-func timeLeft(ctx context.Context) time.Duration {
+// If the watcher set none, the apiserver's own limit says when its rights are checked again.
+func (s Spec) timeLeft(ctx context.Context) time.Duration {
 	deadline, ok := ctx.Deadline()
-	if !ok {
+	if seconds := s.Query.Get("timeoutSeconds"); !ok || seconds == "" || seconds == "0" {
 		return 0
 	}
 	return max(time.Until(deadline), time.Millisecond)

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
@@ -17,96 +15,109 @@ import (
 // lagGrace is how long a watch cache may trail a known event before its feeds move.
 const lagGrace = time.Second
 
-// A lagProbe finds the links that are behind for one resource.
-//
-// A watch cache's revision says little alone: for a quiet resource it stays far
-// below the store's. So a link lags only if an event is known to exist, from
-// traffic or from another apiserver, that its cache does not reach in time.
-type lagProbe struct {
-	pool     *upstream.Pool
-	resource schema.GroupResource
-	// missed is the latest event that a link was found to lack.
-	missed consistency.Revision
-}
-
 // A peer is a link whose watch cache was just probed.
 type peer struct {
 	link     *upstream.Link
 	revision consistency.Revision
 }
 
-// round probes once. newest, if above 0, is an event that traffic has shown.
-func (l *lagProbe) round(ctx context.Context, feeds []*Feed, newest consistency.Revision) {
-	cohorts := byLink(feeds)
-	best := l.bestPeer(ctx, cohorts)
-	missed := make([]consistency.Revision, len(cohorts))
-	var checks sync.WaitGroup
-	for i, c := range cohorts {
-		checks.Go(func() { missed[i] = l.check(ctx, c, best, newest) })
+// peers probes the apiservers that the feeds could move to. The most advanced comes first.
+func (g *group) peers(cohorts []cohort) []peer {
+	all := slices.Concat(cohorts...)
+	lender, ok := all.lender()
+	if !ok {
+		return nil
 	}
-	checks.Wait()
-	l.missed = slices.Max(append(missed, l.missed))
-}
-
-// bestPeer returns the most advanced watch cache that can be found, if any.
-func (l *lagProbe) bestPeer(ctx context.Context, cohorts []*cohort) peer {
-	i := slices.IndexFunc(cohorts, func(c *cohort) bool { return c.lender() != nil })
-	if i < 0 {
-		return peer{}
-	}
-	lender := cohorts[i].lender()
-	dialCtx, cancel := context.WithTimeout(ctx, probeTimeout)
-	links := l.pool.Peers(dialCtx, lender.spec.Scope.Probe(lender.spec.Credential))
-	cancel()
-
-	peers := make([]peer, len(links))
+	links := lender.prober().links()
+	peers, errs := make([]peer, len(links)), make([]error, len(links))
 	var probes sync.WaitGroup
 	for i, link := range links {
-		elsewhere := func(c *cohort) bool { return c.link.Upstream() != link.Upstream() }
-		if !l.pool.Shared() && !slices.ContainsFunc(cohorts, elsewhere) {
-			continue
+		elsewhere := func(c cohort) bool { return c[0].stream.Link.Upstream() != link.Upstream() }
+		if g.tracker.pool.Shared() || slices.ContainsFunc(cohorts, elsewhere) {
+			peers[i].link = link
+			probes.Go(func() { peers[i].revision, errs[i] = lender.prober().cacheRevision(link) })
 		}
-		probes.Go(func() {
-			revision, err := lender.cacheRevision(ctx, link)
-			lender.update(func(p *probed) { p.refused = p.refused || errors.Is(err, errRefused) })
-			if err == nil && revision < l.missed {
-				link.Lagging(l.resource, time.Now())
-			}
-			peers[i] = peer{link, revision}
-		})
 	}
 	probes.Wait()
-
-	slices.SortFunc(peers, func(a, b peer) int { return cmp.Compare(b.revision, a.revision) })
-	if len(peers) == 0 || peers[0].revision < l.missed && l.missed > highest(cohorts) {
-		// Nothing has the missed event: it was lost with a rollback, or everything lags and will be found again.
-		l.missed = 0
+	if errors.Is(errors.Join(errs...), errRefused) {
+		// An apiserver that is starting refuses everyone, so only the lender's own can rule it out.
+		_, _ = all.reach(0)
 	}
+	peers = slices.DeleteFunc(peers, func(p peer) bool { return p.revision == 0 })
+	slices.SortFunc(peers, func(a, b peer) int { return cmp.Compare(b.revision, a.revision) })
+	return peers
+}
+
+// moveLaggards moves the feeds whose apiserver is behind. written, if above 0, is an event that traffic has shown.
+//
+// A watch cache's revision says little alone: for a quiet resource it stays far
+// below the store's. So an apiserver lags only if an event is known to exist,
+// from traffic or from a peer, that its cache does not reach in time.
+func (g *group) moveLaggards(cohorts []cohort, peers []peer, written consistency.Revision) {
+	g.rememberLaggards(cohorts, peers)
+	best := trusted(cohorts, peers)
+	suspects := slices.DeleteFunc(slices.Clone(cohorts), func(c cohort) bool { return !c.needs(max(best.revision, written)) })
+	if all := slices.Concat(suspects...); !slices.ContainsFunc(suspects, func(c cohort) bool { return c.needs(written) }) && g.quiet(all, best) {
+		all.clear(best.revision)
+		return
+	}
+	missed := make([]consistency.Revision, len(suspects))
+	var checks sync.WaitGroup
+	for i, c := range suspects {
+		checks.Go(func() { missed[i] = g.check(c, best, written) })
+	}
+	checks.Wait()
+	g.missed = slices.Max(append(missed, g.missed))
+}
+
+// rememberLaggards goes on reporting an apiserver that the feeds have left, until it catches up.
+func (g *group) rememberLaggards(cohorts []cohort, peers []peer) {
 	for _, p := range peers {
-		// A cache that is ahead may hold a history that storage has lost.
-		if !slices.ContainsFunc(cohorts, func(c *cohort) bool { return c.needs(p.revision) }) {
+		if p.revision < g.missed {
+			p.link.Lagging(g.resource, time.Now())
+		}
+	}
+	lacking := len(peers) > 0 && peers[0].revision < g.missed
+	if lacking && !slices.ContainsFunc(cohorts, func(c cohort) bool { return !c.needs(g.missed) }) {
+		// Nothing has the event: it was lost with a rollback, or everything lags and will be found again.
+		g.missed = 0
+	}
+}
+
+// trusted returns the most advanced peer that is ahead of some feed and passes its Vet, if any.
+func trusted(cohorts []cohort, peers []peer) peer {
+	for _, p := range peers {
+		i := slices.IndexFunc(cohorts, func(c cohort) bool { return c.needs(p.revision) })
+		if i < 0 {
 			break
 		}
-		if lender.spec.Vet == nil || lender.spec.Vet(ctx, p.link) == nil {
+		// A cache that is ahead may hold a history that storage has lost.
+		m := cohorts[i][0]
+		ctx, cancel := context.WithTimeout(m.ctx, probeTimeout)
+		err := m.spec.vet(ctx, p.link)
+		cancel()
+		if err == nil {
 			return p
 		}
 	}
 	return peer{}
 }
 
-// check moves a cohort's feeds if its link lags, and returns the event that it missed.
-func (l *lagProbe) check(ctx context.Context, c *cohort, best peer, newest consistency.Revision) consistency.Revision {
-	if !c.needs(max(best.revision, newest)) {
-		return 0
-	}
+// check moves a cohort's feeds if their apiserver lags, and returns the event that it lacks.
+func (g *group) check(c cohort, best peer, written consistency.Revision) consistency.Revision {
 	began := time.Now()
-	have, err := c.revision(ctx)
-	if errors.Is(err, errRefused) {
+	have, probeErr := c.await(max(best.revision, written))
+	missed := written
+	switch {
+	case errors.Is(probeErr, errInconclusive):
 		return 0
+	case errors.Is(probeErr, context.DeadlineExceeded):
+		// It may only be busy: leave it for a peer that does better, and not otherwise.
+		missed = 0
 	}
-	missed := newest
-	if missed <= have && best.revision > have {
-		if missed, err = c.firstMissed(ctx, best, have); err != nil {
+	if missed <= have && have < best.revision {
+		var err error
+		if missed, err = g.firstMissed(c, best, have); missed == 0 && err != nil {
 			return 0
 		}
 	}
@@ -114,15 +125,15 @@ func (l *lagProbe) check(ctx context.Context, c *cohort, best peer, newest consi
 		c.clear(max(have, best.revision))
 		return 0
 	}
-	if !sleep(ctx, lagGrace) {
-		return 0
+	move := &eviction{reason: Lagging, missed: missed}
+	if unprobeable(probeErr) {
+		// Nothing shows that it lags, and nothing could.
+		move.reason, missed = Ended, 0
+	} else {
+		c[0].stream.Link.Lagging(g.resource, began)
 	}
-	if have, _ = c.revision(ctx); have >= missed || ctx.Err() != nil {
-		return 0
-	}
-	c.link.Lagging(l.resource, began)
-	for _, m := range c.members {
-		m.stream.stop(&eviction{reason: Lagging, missed: missed})
+	for _, m := range c {
+		m.stream.stop(move)
 	}
 	return missed
 }

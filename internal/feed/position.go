@@ -1,6 +1,8 @@
 package feed
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -69,6 +71,14 @@ func (p *position) resume() consistency.Revision {
 		p.replay[key]++
 	}
 	return p.revision - 1
+}
+
+// fork returns a copy for another stream, as far on as it can safely be. Nothing up to vouched remains to be delivered.
+func (p *position) fork(vouched consistency.Revision) position {
+	fork := position{revision: p.revision, delivered: slices.Clone(p.delivered)}
+	fork.skipTo(vouched)
+	fork.complete()
+	return fork
 }
 
 // complete takes the current revision to be wholly delivered, and reports

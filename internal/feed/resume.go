@@ -31,7 +31,7 @@ type Reason string
 
 // The reasons for a move.
 const (
-	Ended   Reason = "ended"   // the apiserver ended the stream
+	Ended   Reason = "ended"   // the apiserver ended the stream, or retired its connection
 	Broken  Reason = "broken"  // the connection or the apiserver failed
 	Lagging Reason = "lagging" // the apiserver's watch cache is behind
 	Silent  Reason = "silent"  // this stream alone delivers nothing
@@ -54,6 +54,8 @@ type search struct {
 	route    *upstream.Route
 	// verdict is how the feed ends if no upstream in this round does better.
 	verdict error
+	// behind is set once an apiserver has been found to lack the missed event too.
+	behind bool
 }
 
 // resume replaces a stream that ended with the given error.
@@ -64,12 +66,15 @@ func (f *Feed) resume(cause error) error {
 	if f.ctx.Err() != nil {
 		return context.Cause(f.ctx)
 	}
-	fresh := f.search == nil || time.Since(old.Sent) > provenAfter
+	// An apiserver may wait 3 s before it sends an error.
+	status := (*apierrors.StatusError)(nil)
+	failed, lasted := errors.As(cause, &status), time.Since(old.Sent)
+	fresh := f.search == nil || errors.As(evicted, new(*eviction)) || lasted > provenAfter && (!failed || lasted > searchTimeout)
 	if fresh {
 		f.search = &search{eviction: why(cause, evicted), left: old.Link, deadline: time.Now().Add(searchTimeout)}
 	}
 	s := f.search
-	if status := (*apierrors.StatusError)(nil); errors.As(cause, &status) && !expired(s.verdict) {
+	if failed && !expired(s.verdict) {
 		s.verdict = status
 	}
 	if f.position.lost {
@@ -79,7 +84,7 @@ func (f *Feed) resume(cause error) error {
 		return err
 	}
 	if fresh && s.verdict == nil {
-		f.tracker.moved(Move{Resource: f.spec.Scope.Resource.GroupResource(), From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
+		f.group.tracker.moved(Move{Resource: f.group.resource, From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
 	}
 	return nil
 }
@@ -126,17 +131,15 @@ func (f *Feed) nextRound(s *search) error {
 		}
 	}
 	f.mu.Lock()
-	if f.probed.bookmarkAfter == f.position.revision {
-		f.position.skipTo(f.probed.bookmark)
-	}
+	f.position.skipTo(f.vouched)
 	from := f.position.resume()
 	f.mu.Unlock()
 
-	req := f.spec.Request(from, timeLeft(f.ctx))
+	req := f.spec.Request(from, f.spec.timeLeft(f.ctx))
 	if s.missed > 0 {
-		req.Vet = f.vetReached(s.missed)
+		req.Vet = f.vetReached(s)
 	}
-	s.route = f.tracker.pool.Route(req, s.left)
+	s.route = f.group.tracker.pool.Route(req, s.left)
 	return nil
 }
 
@@ -150,18 +153,14 @@ func (f *Feed) afterRound(s *search) error {
 		return nil
 	case s.verdict != nil:
 		return s.verdict
-	case late && s.missed > 0:
+	case late && s.behind:
 		// A relist is a quorum read, which a lagging apiserver still gets right.
 		return apierrors.NewResourceExpired(fmt.Sprintf("pawl: no apiserver can deliver the event at revision %d; list again", s.missed))
 	case late:
 		return io.EOF
 	}
-	select {
-	case <-time.After(searchPause):
-		return nil
-	case <-f.ctx.Done():
-		return context.Cause(f.ctx)
-	}
+	sleep(f.ctx, searchPause)
+	return context.Cause(f.ctx)
 }
 
 // try makes one attempt, and returns its status code, or 0 if there was no usable answer.
@@ -191,22 +190,18 @@ func (f *Feed) try(route *upstream.Route) int {
 }
 
 // vetReached refuses a link whose watch cache does not hold a known event either.
-func (f *Feed) vetReached(missed consistency.Revision) func(context.Context, *upstream.Link) error {
+func (f *Feed) vetReached(s *search) func(context.Context, *upstream.Link) error {
 	return func(ctx context.Context, link *upstream.Link) error {
-		if f.spec.Vet != nil {
-			if err := f.spec.Vet(ctx, link); err != nil {
-				return err
-			}
-		}
-		revision, err := f.cacheRevision(ctx, link)
+		have, err := f.prober().cacheRevision(link)
 		switch {
-		case errors.Is(err, errRefused):
-			return nil
-		case err == nil && revision < missed:
-			link.Lagging(f.spec.Scope.Resource.GroupResource(), time.Now())
-			return &eviction{reason: Lagging}
-		default:
+		case err == nil && have < s.missed:
+			s.behind = true
+			link.Lagging(f.group.resource, time.Now())
+			return &s.eviction
+		case errors.Is(err, context.DeadlineExceeded):
 			return err
+		default:
+			return f.spec.vet(ctx, link)
 		}
 	}
 }

@@ -6,8 +6,11 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -15,10 +18,12 @@ import (
 )
 
 const (
-	// probeInterval, a probe, a look at the missed event and lagGrace must fit well inside 10 s.
+	// probeInterval, the probes of a round and a move must fit well inside 10 s.
 	probeInterval = 3 * time.Second
 	// maxRechecks bounds the side watches that are open at once.
 	maxRechecks = 256
+	// historyChecksPerSecond is for all resources together: a restart shows in any of them.
+	historyChecksPerSecond = 1
 )
 
 // A Move is a feed's change of stream.
@@ -34,7 +39,10 @@ type Tracker struct {
 	pool     *upstream.Pool
 	onMove   func(Move)
 	began    time.Time
-	rechecks chan struct{}
+	rechecks *semaphore.Weighted
+
+	historyChecks *rate.Limiter
+	historyLost   atomic.Int64 // when a peer was last found to lack a feed's history
 
 	mu     sync.Mutex
 	groups map[schema.GroupResource]*group
@@ -42,18 +50,25 @@ type Tracker struct {
 
 // A group is the feeds of one resource. Its goroutine ends with its last feed.
 type group struct {
-	stop context.CancelFunc
+	tracker  *Tracker
+	resource schema.GroupResource
+	stop     context.CancelFunc
+
+	unnamespaced atomic.Bool  // the resource has no namespaces
+	narrowUntil  atomic.Int64 // before then, pawl's own credential is not tried again
+	// missed is the latest event that an apiserver was found to lack. It belongs to the goroutine.
+	missed consistency.Revision
 
 	// Guarded by the tracker's lock.
-	feeds  map[*Feed]struct{}
-	newest consistency.Revision // the latest event that traffic has shown since the last round
+	feeds   map[*Feed]struct{}
+	written consistency.Revision // the latest event that traffic has shown since the last round
 }
 
 // NewTracker returns a Tracker. onMove, if not nil, is told of each move and must not block.
 func NewTracker(pool *upstream.Pool, onMove func(Move)) *Tracker {
 	return &Tracker{
-		pool: pool, onMove: onMove, began: time.Now(),
-		rechecks: make(chan struct{}, maxRechecks), groups: map[schema.GroupResource]*group{},
+		pool: pool, onMove: onMove, began: time.Now(), groups: map[schema.GroupResource]*group{},
+		rechecks: semaphore.NewWeighted(maxRechecks), historyChecks: rate.NewLimiter(historyChecksPerSecond, 3),
 	}
 }
 
@@ -63,7 +78,7 @@ func (t *Tracker) Saw(resource schema.GroupResource, revision consistency.Revisi
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if g := t.groups[resource]; g != nil {
-		g.newest = max(g.newest, revision)
+		g.written = max(g.written, revision)
 	}
 }
 
@@ -82,47 +97,61 @@ func (t *Tracker) add(f *Feed) {
 	resource := f.spec.Scope.Resource.GroupResource()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g := t.groups[resource]
-	if g == nil {
+	if f.group = t.groups[resource]; f.group == nil {
 		ctx, stop := context.WithCancel(context.Background())
-		g = &group{stop: stop, feeds: map[*Feed]struct{}{}}
-		t.groups[resource] = g
-		go t.probe(ctx, resource, g)
+		f.group = &group{tracker: t, resource: resource, stop: stop, feeds: map[*Feed]struct{}{}}
+		t.groups[resource] = f.group
+		go f.group.run(ctx)
 	}
-	g.feeds[f] = struct{}{}
+	f.group.feeds[f] = struct{}{}
 }
 
 func (t *Tracker) remove(f *Feed) {
-	resource := f.spec.Scope.Resource.GroupResource()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if g := t.groups[resource]; g != nil {
-		delete(g.feeds, f)
-		if len(g.feeds) == 0 {
-			g.stop()
-			delete(t.groups, resource)
-		}
+	g := f.group
+	if delete(g.feeds, f); len(g.feeds) == 0 && t.groups[g.resource] == g {
+		g.stop()
+		delete(t.groups, g.resource)
 	}
 }
 
-func (t *Tracker) probe(ctx context.Context, resource schema.GroupResource, g *group) {
-	lag := lagProbe{pool: t.pool, resource: resource}
+func (g *group) run(ctx context.Context) {
 	// Resources that are first watched together must not be probed together for ever.
 	wait := probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
 	for sleep(ctx, wait) {
 		began := time.Now()
-		t.mu.Lock()
-		feeds, newest := slices.Collect(maps.Keys(g.feeds)), g.newest
-		g.newest = 0
-		t.mu.Unlock()
-
-		lag.round(ctx, feeds, newest)
-		for _, f := range feeds {
-			t.recheck(f)
-		}
+		g.round()
 		wait = max(probeInterval-time.Since(began), probeInterval/6)
 	}
 }
+
+// round probes once.
+func (g *group) round() {
+	g.tracker.mu.Lock()
+	feeds, written := slices.Collect(maps.Keys(g.feeds)), g.written
+	g.written = 0
+	g.tracker.mu.Unlock()
+
+	cohorts := cohortsOf(feeds, g.tracker.pool.Shared())
+	peers := g.peers(cohorts)
+	var work sync.WaitGroup
+	work.Go(func() { g.moveLaggards(cohorts, peers, written) })
+	horizon := g.horizon(slices.Concat(cohorts...), peers)
+	for _, c := range cohorts {
+		work.Go(func() { c.recheck(horizon) })
+	}
+	work.Wait()
+}
+
+// mayAskForHistory lets every resource ask once one has found an apiserver restarted.
+func (t *Tracker) mayAskForHistory() bool {
+	lost := time.Duration(t.historyLost.Load())
+	return lost > 0 && t.now()-lost < 2*probeInterval || t.historyChecks.Allow()
+}
+
+// now is a monotonic time, above 0, that fits an atomic integer.
+func (t *Tracker) now() time.Duration { return time.Since(t.began) + 1 }
 
 func (t *Tracker) moved(move Move) {
 	if t.onMove != nil {
