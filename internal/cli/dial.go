@@ -123,7 +123,7 @@ func bearerToken(ctx context.Context, config *rest.Config) (string, error) {
 	}
 	token, ok := strings.CutPrefix(sink.header.Get("Authorization"), "Bearer ")
 	if !ok {
-		return "", errors.New(`the kubeconfig's user has no token; pass --token with one from "kubectl create token", or use --state-dir`)
+		return "", errors.New(`the kubeconfig's user has no token; pass --token with one from "kubectl create token"`)
 	}
 	return token, nil
 }
@@ -136,13 +136,13 @@ func (s *headerSink) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // dial connects at the first call. Calls that are not streams give up after timeout.
-func (r route) dial(timeout time.Duration) (target, error) {
-	conn, err := grpc.NewClient("passthrough:///"+r.address,
+func (r route) dial(timeout time.Duration, options ...grpc.DialOption) (target, error) {
+	conn, err := grpc.NewClient("passthrough:///"+r.address, append(options,
 		grpc.WithTransportCredentials(r.transport()),
 		grpc.WithPerRPCCredentials(bearer(r.token)),
 		grpc.WithUnaryInterceptor(timeouts.UnaryClientInterceptor(timeout)),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
-		grpc.WithUserAgent("pawl/"+telemetry.Version()))
+		grpc.WithUserAgent("pawl/"+telemetry.Version()))...)
 	if err != nil {
 		return target{}, fmt.Errorf("cannot connect to %s: %w", r.address, err)
 	}

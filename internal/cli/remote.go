@@ -20,6 +20,7 @@ import (
 // remoteFlags choose the running pawls that a command asks.
 type remoteFlags struct {
 	state   stateFlags
+	pods    podFlags
 	server  string
 	token   string
 	caFile  string
@@ -28,8 +29,9 @@ type remoteFlags struct {
 
 func (f *remoteFlags) addFlags(cmd *cobra.Command) {
 	f.state.addFlags(cmd)
+	f.pods.addFlags(cmd)
 	cmd.Flags().StringVar(&f.server, "server", "", "gRPC `address` of the pawl, as HOST:PORT (default: every pawl in the state directory)")
-	cmd.Flags().StringVar(&f.token, "token", "", "bearer `token` (default: the owner token, or with --server alone the kubeconfig's)")
+	cmd.Flags().StringVar(&f.token, "token", "", "bearer `token` (default: the state directory's owner token; with --server, -n or -l the kubeconfig's)")
 	addCAFlag(cmd, &f.caFile)
 	addDuration(cmd, &f.timeout, "request-timeout", 30*time.Second, "how long to wait for pawl's answer")
 }
@@ -41,12 +43,17 @@ type target struct {
 	conn *grpc.ClientConn
 }
 
-// targets are all the pawls that a command asks: more than one where several "pawl run" share a state directory.
+// targets are all the pawls that a command asks: replicas, sidecars, or the "pawl run"s that share a state directory.
 type targets []target
 
 // connect finds at least one pawl.
 func (f *remoteFlags) connect(ctx context.Context) (targets, error) {
-	if f.server != "" {
+	switch inPods := f.pods != (podFlags{}); {
+	case inPods && f.server+f.state.stateDir != "":
+		return nil, usageErrorf("-n and -l choose pods, and --server and --state-dir other pawls; give only one kind, also in PAWL_ variables")
+	case inPods:
+		return f.connectToPods(ctx)
+	case f.server != "":
 		return f.connectToServer(ctx)
 	}
 	state, err := f.state.locate()
@@ -69,6 +76,8 @@ func (ts targets) close() {
 type answer[T any] struct {
 	from  string
 	value T
+	// among is the number of pawls that were asked.
+	among int
 }
 
 // ask calls all pawls at once. One that fails does not keep the others from answering, so both results can be set.
@@ -81,7 +90,7 @@ func ask[T any](ctx context.Context, ts targets, call func(context.Context, targ
 			if value, err := call(ctx, t); err != nil {
 				errs[i] = t.explain(err)
 			} else {
-				answers[i] = answer[T]{from: t.name, value: value}
+				answers[i] = answer[T]{from: t.name, value: value, among: len(ts)}
 			}
 		})
 	}

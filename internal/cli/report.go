@@ -46,7 +46,7 @@ func printEach[T proto.Message](w io.Writer, output format, answers []answer[T],
 			if i > 0 {
 				p.blank()
 			}
-			if len(answers) > 1 {
+			if a.among > 1 {
 				p.linef("==> %s <==", a.from)
 			}
 			human(p, a.value)
@@ -60,19 +60,19 @@ func printEach[T proto.Message](w io.Writer, output format, answers []answer[T],
 
 // printMerged writes one list, named name, of what all the pawls hold. The table names the pawl only if there are several.
 func printMerged[T proto.Message](w io.Writer, output format, name string, answers []answer[[]T], header []string, row func(T) []string) error {
-	items := []item{}
+	items, several := []item{}, len(answers) > 0 && answers[0].among > 1
 	var rows [][]string
 	for _, a := range answers {
 		for _, message := range a.value {
 			items = append(items, item{a.from, message})
 			cells := row(message)
-			if len(answers) > 1 {
+			if several {
 				cells = append([]string{a.from}, cells...)
 			}
 			rows = append(rows, cells)
 		}
 	}
-	if len(answers) > 1 {
+	if several {
 		header = append([]string{"PAWL"}, header...)
 	}
 	return output.print(w, map[string][]item{name: items}, func(p *page) {

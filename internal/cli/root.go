@@ -48,7 +48,7 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		newRunCommand(), newServeCommand(), newKubeconfigCommand(),
 		newStatusCommand(), newSessionsCommand(), newEventsCommand(), newModeCommand(),
-		newDoctorCommand(), newVersionCommand(),
+		newDoctorCommand(), newVersionCommand(), newChartCommand(),
 	}
 }
 

@@ -65,6 +65,7 @@ func TestMistakesInTypingGetOneLineAndExitCode2(t *testing.T) {
 		"serve --mode=audit":              "use one of enforce, observe",
 		"serve --authorization-ttl=0":     "above zero",
 		"serve --cache-memory=512m":       "such as 512Mi",
+		"status -n a --server=b:1":        "only one kind",
 		"serve extra":                     `unexpected argument "extra"`,
 		"run":                             "no command to run",
 		"version -o xml":                  "use one of table, json, yaml",
@@ -136,6 +137,9 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	manual := string(must(os.ReadFile("../../docs/operating.md")))
 	for pending := commands(); len(pending) > 0; pending = pending[1:] {
 		cmd := pending[0]
+		if cmd.Hidden {
+			continue
+		}
 		if !strings.Contains(manual, "pawl "+cmd.CommandPath()) {
 			t.Errorf("docs/operating.md lacks pawl %s", cmd.CommandPath())
 		}
