@@ -43,9 +43,9 @@ func (d *Dir) CA() (*CA, error) {
 	if err != nil {
 		return nil, d.damaged(caFile, err, "restore it, or delete it to get a new CA and write kubeconfigs again")
 	}
-	// The copy for clients follows the CA, which may have been made anew.
+	// The copy for clients follows the CA, which may have been made anew. A sidecar's client reads it as another user.
 	if current, _ := os.ReadFile(d.file(caCertFile)); !bytes.Equal(current, ca.PEM()) {
-		if err := WriteFile(d.file(caCertFile), ca.PEM()); err != nil {
+		if err := writeFile(d.file(caCertFile), ca.PEM(), 0o644); err != nil {
 			return nil, fmt.Errorf("cannot write the CA's certificate: %w; name a writable --state-dir", err)
 		}
 	}

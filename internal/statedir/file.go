@@ -9,11 +9,14 @@ import (
 
 // WriteFile replaces the file at path with data, readable by its owner alone. A reader sees the old content or the new,
 // also after a crash.
-func WriteFile(path string, data []byte) error {
+func WriteFile(path string, data []byte) error { return writeFile(path, data, 0o600) }
+
+func writeFile(path string, data []byte, mode os.FileMode) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
+	_ = f.Chmod(mode) // Some file systems have no modes, and the file is private already.
 	_, err = f.Write(data)
 	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)

@@ -79,7 +79,7 @@ func TestPawlsThatStartTogetherAgree(t *testing.T) {
 			t.Errorf("pawl %d has another token or CA than pawl 0", i)
 		}
 	}
-	for name, want := range map[string]fs.FileMode{".": 0o700, tokenFile: 0o600, caFile: 0o600} {
+	for name, want := range map[string]fs.FileMode{".": 0o700, tokenFile: 0o600, caFile: 0o600, caCertFile: 0o644} {
 		if got := must(os.Stat(filepath.Join(path, name))).Mode().Perm(); got != want {
 			t.Errorf("%s has mode %o, want %o", name, got, want)
 		}
