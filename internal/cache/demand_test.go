@@ -47,7 +47,7 @@ func TestMissingPermissionIsNamedAndNotAskedForAgainAtOnce(t *testing.T) {
 			synctest.Wait()
 		}
 		equal(t, 1, len(r.asked()))
-		equal(t, true, strings.Contains(r.Status().Uncached[0].Reason, "list on pods cluster-wide"))
+		equal(t, "list on pods cluster-wide", r.Status().Uncached[0].Permission)
 
 		// A named resource is then cached where pawl does have the right.
 		r.refuseAll(0)

@@ -52,7 +52,7 @@ func explain(err error, verb string, key Key) error {
 	if key.Namespace != "" {
 		scope = "in namespace " + key.Namespace
 	}
-	return fmt.Errorf("%w: grant it %s on %s %s, or these reads stay forwarded", errForbidden, verb, key.Resource.GroupResource(), scope)
+	return forbiddenError{permission: fmt.Sprintf("%s on %s %s", verb, key.Resource.GroupResource(), scope)}
 }
 
 // A listing is a completed quorum list of the collection.

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"time"
 
@@ -131,10 +130,8 @@ func (p *prover) attempt(ctx context.Context, prove method) error {
 	if err == nil {
 		proof, err = prove(ctx, urgent)
 	}
-	for _, fatal := range []error{errDiverged, errWentBack, errRedefined, errForbidden, errAggregated, errUnordered} {
-		if errors.Is(err, fatal) {
-			return err
-		}
+	if endsCollection(err) {
+		return err
 	}
 	proof.Begun = begun
 	return p.update(func() error {

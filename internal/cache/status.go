@@ -37,6 +37,8 @@ type CollectionStatus struct {
 // Uncached is a busy or named collection that is not cached.
 type Uncached struct {
 	Resource, Namespace, Reason string
+	// Permission is set if the reason is one that pawl lacks, such as "list on pods cluster-wide".
+	Permission string
 }
 
 // Status describes the cache, in order of resource and namespace.
@@ -72,7 +74,10 @@ func (c *Cache) uncached() (all []Uncached) {
 	defer c.mu.RUnlock()
 	for key, cand := range c.candidates {
 		if col := c.collections[key]; cand.cause != nil && time.Since(cand.lastRead) < c.timing.idle && (col == nil || col.snapshot.Load() == nil) {
-			all = append(all, Uncached{Resource: key.Resource.GroupResource().String(), Namespace: key.Namespace, Reason: cand.cause.Error()})
+			all = append(all, Uncached{
+				Resource: key.Resource.GroupResource().String(), Namespace: key.Namespace,
+				Reason: cand.cause.Error(), Permission: missingPermission(cand.cause),
+			})
 		}
 	}
 	slices.SortFunc(all, func(a, b Uncached) int {

@@ -18,6 +18,7 @@ import (
 func WriteStatus(w http.ResponseWriter, accept string, s *metav1.Status) {
 	contentType, body := negotiateStatus(accept, s)
 	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Cache-Control", "no-cache, private")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
