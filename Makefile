@@ -34,6 +34,8 @@ test-versions: ## Run the guarantee tests on old Kubernetes versions (needs micr
 		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
 		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e ./test/demo; \
 	done
+	K8S=1.30 $(CLUSTER_TEST) -run='^TestLiveWatch' ./test/e2e
+	K8S_UPGRADE_FROM=1.34 $(CLUSTER_TEST) -run='^TestLiveWatchThroughFaults$$/^rolling_restart$$' ./test/e2e
 
 binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
 	@go run ./test/binaries/prebuild >/dev/null
@@ -56,5 +58,5 @@ demo: ## Watch an operator act on stale state, then run it through pawl
 demo-up: ## Leave a cluster and pawl running to try by hand
 	@go run ./test/demo -up
 
-bench: binaries ## Measure pawl beside a bare reverse proxy
+bench: binaries ## Measure reads and watches through pawl
 	go test -run='^$$' -bench=. -benchtime=1x -timeout=30m ./test/e2e

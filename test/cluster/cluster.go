@@ -58,7 +58,7 @@ type Cluster struct {
 
 // Start returns when every apiserver is ready. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	dir, err := os.MkdirTemp("", "pawl-cluster-")
+	dir, err := process.TempDir("cluster")
 	if err != nil {
 		return nil, err
 	}

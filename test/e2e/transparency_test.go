@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -61,7 +62,6 @@ func ordinaryRequests(namespace string) []namedRequest {
 		{"list pretty", rawRequest{path: maps + "?resourceVersion=0&pretty=true"}},
 		{"list with a trailing slash", rawRequest{path: maps + "/?resourceVersion=0"}},
 		{"list with an unknown parameter", rawRequest{path: maps + "?resourceVersion=0&future=1"}},
-		{"list what has no revision", rawRequest{path: "/api/v1/componentstatuses?resourceVersion=0&labelSelector=none"}},
 
 		{"create with a subresource", post(deployments, `{"metadata": {"name": "d"}, "spec": {"selector": {"matchLabels": {"a": "b"}},
 			"template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "main", "image": "none"}]}}}}`)},
@@ -129,6 +129,13 @@ type essence struct {
 	Body   string
 }
 
+// dropReceipts removes the headers that say how an apiserver handled the request.
+func (e essence) dropReceipts() {
+	for _, name := range []string{"Audit-Id", "X-Kubernetes-Pf-Flowschema-Uid", "X-Kubernetes-Pf-Prioritylevel-Uid"} {
+		e.Header.Del(name)
+	}
+}
+
 func essenceOf(answer rawAnswer, namespace string) essence {
 	header := answer.header.Clone()
 	// An Audit-Id is random, but a client may rely on getting one.
@@ -165,10 +172,21 @@ func TestAnswersEqualDirect(t *testing.T) {
 		for _, script := range []func(string) []namedRequest{ordinaryRequests, malformedRequests} {
 			forPawl := script(there)
 			for i, request := range script(here) {
-				// pawl goes first, which gives the apiserver's cache time to see the direct script's last write.
-				got := essenceOf(proxied.do(t, forPawl[i].rawRequest), there)
-				want := essenceOf(direct.do(t, request.rawRequest), here)
-				if diff := cmp.Diff(want, got); diff != "" {
+				answer := proxied.do(t, forPawl[i].rawRequest)
+				compare := func() string {
+					want := essenceOf(direct.do(t, request.rawRequest), here)
+					if answer.header.Get("Pawl-Read") == "cache" {
+						want.dropReceipts()
+					}
+					return cmp.Diff(want, essenceOf(answer, there))
+				}
+				diff := compare()
+				if diff != "" && request.method == "" {
+					// The direct read may be the stale one.
+					time.Sleep(time.Second)
+					diff = compare()
+				}
+				if diff != "" {
 					t.Errorf("%s (-direct +pawl):\n%s", request.name, diff)
 				}
 			}

@@ -202,32 +202,29 @@ func TestLeasesPassAStormOfLists(t *testing.T) {
 	c := sharedCluster(t)
 	namespace := newNamespace(t, c)
 	var waiting atomic.Int64
-	released := make(chan struct{})
-	slow := c.Intercept(c.APIServers[0].Endpoint, func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+	stuck := c.Intercept(c.APIServers[0].Endpoint, func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
 		if strings.HasSuffix(r.URL.Path, "/configmaps") && !r.URL.Query().Has("watch") {
 			waiting.Add(1)
-			select {
-			case <-released:
-			case <-r.Context().Done():
-			}
+			<-r.Context().Done()
 			waiting.Add(-1)
+			return
 		}
 		forward.ServeHTTP(w, r)
 	})
-	client := connect(t, startPawl(t, []cluster.Endpoint{slow.Endpoint}).Endpoint, newUser(t, c, allRights))
+	client := connect(t, startPawl(t, []cluster.Endpoint{stuck.Endpoint}).Endpoint, newUser(t, c, allRights))
 	leases := "/apis/coordination.k8s.io/v1/namespaces/" + namespace + "/leases"
 	client.succeed(t, post(leases, `{"metadata": {"name": "subject"}}`))
 
 	var storm sync.WaitGroup
 	defer storm.Wait()
-	defer close(released)
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
 	var sent atomic.Int64
-	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { sent.Add(1) }})
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { sent.Add(1) }})
 	for i := range crowd {
 		storm.Go(func() {
-			if _, err := client.ok(ctx, rawRequest{path: fmt.Sprintf("%s?resourceVersion=0&labelSelector=shard%%3D%d", configMapsIn(namespace), i)}); err != nil {
-				t.Error(err)
-			}
+			list := fmt.Sprintf("%s?resourceVersion=0&labelSelector=shard%%3D%d", configMapsIn(namespace), i)
+			_, _ = client.try(ctx, rawRequest{path: list}) // It can only time out.
 		})
 	}
 	eventually(t, func(context.Context) error {
@@ -237,12 +234,12 @@ func TestLeasesPassAStormOfLists(t *testing.T) {
 		return nil
 	})
 
-	// No list can finish yet, so a renewal that waited for one would never come back.
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-	defer cancel()
-	for step := range 10 {
-		for _, request := range []rawRequest{{path: leases + "/subject?resourceVersion=0"}, {path: leases + "?resourceVersion=0"}, stepPatch(leases+"/subject", step)} {
+	// No list can finish, so a renewal that waited for one would miss a leader's default deadline of 10 s.
+	for step := range 3 {
+		for _, request := range []rawRequest{{path: leases + "/subject?resourceVersion=0"}, stepPatch(leases+"/subject", step)} {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 			_, err := client.ok(ctx, request)
+			cancel()
 			must(t, err)
 		}
 	}

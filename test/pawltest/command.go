@@ -69,8 +69,8 @@ func (p *Pawl) Scrape(ctx context.Context, path string) (string, error) {
 	return string(body), err
 }
 
-// net/http recovers from a handler's panic and logs "panic serving".
-var crashPattern = regexp.MustCompile(`(?m)WARNING: DATA RACE|^panic: |^fatal error: |panic serving`)
+// A handler's panic is recovered, and logged by net/http or by pawl.
+var crashPattern = regexp.MustCompile(`(?m)WARNING: DATA RACE|^panic: |^fatal error: |panic serving|a request panicked`)
 
 func findCrash(log string) error {
 	at := crashPattern.FindStringIndex(log)

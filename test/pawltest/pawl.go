@@ -65,7 +65,7 @@ func Binary(ctx context.Context) (string, error) {
 
 // Start returns when pawl serves. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Pawl, error) {
-	dir, err := os.MkdirTemp("", "pawl-serve-")
+	dir, err := process.TempDir("serve")
 	if err != nil {
 		return nil, err
 	}
