@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
@@ -26,6 +27,8 @@ const (
 type dialer struct {
 	config transport.Config
 	own    *own
+	// dial is not config's, whose exec plugin would cut open requests when its certificate rotates.
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 func newDialer(cluster *rest.Config) (*dialer, error) {
@@ -33,7 +36,10 @@ func newDialer(cluster *rest.Config) (*dialer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig's credential is not usable: %w", err)
 	}
-	d := &dialer{config: *config}
+	d := &dialer{config: *config, dial: cluster.Dial}
+	if d.dial == nil {
+		d.dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	}
 	if _, err := d.transport(true); err != nil {
 		return nil, err
 	}
@@ -51,7 +57,7 @@ func (d *dialer) transport(own bool) (*http.Transport, error) {
 	}
 	t := &http.Transport{
 		Proxy:               d.config.Proxy,
-		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		DialContext:         d.dial,
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: dialTimeout,
 		DisableCompression:  true, // the client decides
