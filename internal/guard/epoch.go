@@ -1,0 +1,107 @@
+package guard
+
+import (
+	"time"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/ledger"
+)
+
+// maxGifts is half the number of given revisions that are remembered. Forgetting one costs a client a list.
+const maxGifts = 1 << 16
+
+// A gift is a revision at or below the boundary that a session was given in this epoch, and so may watch from.
+type gift struct {
+	session  string
+	resource ledger.Resource
+	revision consistency.Revision
+}
+
+// given is the latest gifts, in two generations.
+type given struct{ young, old map[gift]bool }
+
+func (s *given) has(g gift) bool { return s.young[g] || s.old[g] }
+
+func (s *given) add(g gift) {
+	if s.young == nil || len(s.young) >= maxGifts {
+		s.young, s.old = map[gift]bool{}, s.young
+	}
+	s.young[g] = true
+}
+
+func (s *given) forget(match Match) {
+	for _, generation := range []map[gift]bool{s.young, s.old} {
+		for g := range generation {
+			if match(groupResource(g.resource)) {
+				delete(generation, g)
+			}
+		}
+	}
+}
+
+func (p *Pass) gift(revision consistency.Revision) gift {
+	return gift{p.request.Session, p.resource(), revision}
+}
+
+func (p *Pass) give(s scope, revision consistency.Revision) {
+	if revision != 0 && revision <= s.boundary() {
+		p.g.given.add(p.gift(revision))
+	}
+}
+
+type renewal bool
+
+const (
+	// forgetRecords is for storage that has another history.
+	forgetRecords renewal = true
+	// keepRecords is for clients that were shown another history than storage has.
+	keepRecords renewal = false
+)
+
+// renew starts a new epoch: whatever clients hold of d is void. The caller holds g.turning and g.mu, which renew
+// releases for a while. Floors and caches go first, so that no request of the new epoch meets an old one.
+func (g *Guard) renew(d *domain, how renewal) {
+	covered := g.covers(d)
+	g.mu.Unlock()
+	g.config.OnEpoch(covered)
+	g.mu.Lock()
+
+	now := time.Now()
+	for _, other := range g.domains {
+		if other == d || d == g.core && g.follows(other) {
+			other.Boundary, other.since, other.servedPoison = max(other.Boundary, other.shown), now, false
+			if how == forgetRecords {
+				other.shown, other.passed, other.lastGood = 0, now, time.Time{}
+			}
+		}
+	}
+	g.given.forget(covered)
+	for p := range g.passes {
+		if p.cancel != nil && covered(groupResource(p.resource())) && !p.request.Observe {
+			p.cancel(ErrNewEpoch)
+		}
+	}
+	g.records.changed = true
+	if how == keepRecords {
+		return
+	}
+	for _, r := range g.records.resources {
+		if covered(groupResource(r.Resource)) {
+			g.records.drop(r)
+		}
+	}
+	if d == g.core {
+		g.records.cluster, g.records.heartbeat = consistency.Sighting{}, ledger.Object{}
+	}
+}
+
+// renewIf starts a new epoch if a condition, which runs under the lock, still holds.
+func (g *Guard) renewIf(d *domain, how renewal, holds func() bool) {
+	g.turning.Lock()
+	defer g.turning.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if holds() {
+		g.renew(d, how)
+	}
+}

@@ -1,0 +1,166 @@
+package guard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/ledger"
+)
+
+// Status describes the guard.
+type Status struct {
+	Domains []DomainStatus
+	// Objects is the size of the inventory.
+	Objects int
+	// Passed and Failed count the checks that got an answer, and those that got none.
+	Passed, Failed uint64
+	// Skipped says which checks cannot be made, and what that costs.
+	Skipped []string
+	// LedgerError and HeartbeatError are empty while writes succeed.
+	LedgerError, HeartbeatError string
+}
+
+// DomainStatus describes a domain.
+type DomainStatus struct {
+	Name  string
+	Epoch uint64
+	// Incident is the id of the open incident that fences it, or 0.
+	Incident  uint64
+	HighWater consistency.Revision
+	// LastCheck is when the latest check that passed began.
+	LastCheck time.Time
+	// Poisoned lists the upstreams that hold a lost history.
+	Poisoned []string
+	// Unprotected says why the domain is not guarded, or is empty.
+	Unprotected string
+}
+
+// tally is the guard's counts, and the latest error of each thing that it keeps doing.
+type tally struct {
+	passed, failed                        uint64
+	records, incidents, shared, heartbeat string
+	recordsTried                          time.Time
+}
+
+// report keeps an error for the status, and logs when failing starts and ends. The caller holds g.mu.
+func (g *Guard) report(slot *string, what string, err error) {
+	switch {
+	case g.ctx.Err() != nil:
+	case err != nil && *slot == "":
+		g.config.Log.Error(what+" is failing; traffic goes on", "error", err)
+	case err == nil && *slot != "":
+		g.config.Log.Info(what + " works again")
+	}
+	if *slot = ""; err != nil {
+		*slot = err.Error()
+	}
+}
+
+// tallyCheck needs g.mu.
+func (g *Guard) tallyCheck(d *domain, err error) {
+	if err == nil {
+		g.tally.passed++
+		return
+	}
+	g.tally.failed++
+	if !d.doubtful() && g.ctx.Err() == nil {
+		g.config.Log.Warn("a check for rollbacks got no answer", "domain", d.name, "error", err)
+	}
+}
+
+// Status describes the guard, from memory.
+func (g *Guard) Status() Status {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	status := Status{
+		Objects: g.records.count, Passed: g.tally.passed, Failed: g.tally.failed, Skipped: g.skipped(),
+		LedgerError: cmp.Or(g.tally.incidents, g.tally.records, g.tally.shared), HeartbeatError: g.tally.heartbeat,
+	}
+	for _, d := range g.domains {
+		if d.Backend == localBackend {
+			continue
+		}
+		domain := DomainStatus{
+			Name: d.name, Epoch: d.Epoch, Incident: d.open, HighWater: d.shown, LastCheck: d.lastGood,
+			Poisoned: g.poisoned(d), Unprotected: d.unprotected,
+		}
+		if d != g.events && g.follows(d) {
+			domain.Incident = cmp.Or(d.open, g.core.open)
+		}
+		if d.servedPoison {
+			domain.Unprotected = "lists and watches come from a poisoned upstream"
+		}
+		status.Domains = append(status.Domains, domain)
+	}
+	slices.SortFunc(status.Domains, func(a, b DomainStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return status
+}
+
+// poisoned needs g.mu.
+func (g *Guard) poisoned(d *domain) (urls []string) {
+	if len(d.history) == 0 {
+		return nil
+	}
+	for _, s := range g.standings {
+		if s.d == d && s.convicted() {
+			urls = append(urls, s.upstream.URL())
+		}
+	}
+	slices.Sort(urls)
+	return slices.Compact(urls)
+}
+
+// skipped needs g.mu.
+func (g *Guard) skipped() (lines []string) {
+	for missing := range g.denied {
+		cost := "it is checked only with the credential of a caller whose request for it is open"
+		switch missing.key {
+		case kubeSystem.Key:
+			cost = "a wipe shows only in revisions"
+		case g.config.Heartbeat.ref().Key:
+			cost = "the heartbeat is not checked"
+		case ledger.Key{Resource: apiServices}:
+			cost = "each custom or aggregated group is a domain of its own, which the core's incidents fence too"
+		}
+		lines = append(lines, fmt.Sprintf("pawl may not %s %s: %s", missing.verb, missing.key, cost))
+	}
+	for name, r := range g.records.resources {
+		if r.problem != "" {
+			lines = append(lines, fmt.Sprintf("%s is left out of checks: %s", name, r.problem))
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+// warnings says what still stands in the way after an acknowledgement.
+func (g *Guard) warnings(incident ledger.Incident) (warnings []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	d := g.domain(incident.Domain)
+	switch urls := strings.Join(g.poisoned(d), ", "); {
+	case urls == "":
+	case g.anyClean(d):
+		warnings = append(warnings, fmt.Sprintf("restart the apiservers at %s: they hold the lost history, and pawl routes round them", urls))
+	case g.latest(d).Ack.AllowPoisoned:
+		warnings = append(warnings, fmt.Sprintf("no apiserver is clean: until one at %s is restarted, lists and watches may show lost objects", urls))
+	default:
+		warnings = append(warnings, fmt.Sprintf(
+			"no apiserver is clean: lists and watches get 503 until one at %s is restarted; if you cannot restart one, acknowledge with --allow-poisoned", urls))
+	}
+	if problem := cmp.Or(g.tally.incidents, g.tally.shared); problem != "" {
+		warnings = append(warnings, "the acknowledgement holds for this process, but is not yet stored: "+problem)
+	}
+	return warnings
+}
+
+// Local reports whether a group is known to be served by kube-apiserver itself.
+func (g *Guard) Local(group string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.scope(ledger.Resource{Group: group}).home == g.core
+}

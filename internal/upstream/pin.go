@@ -1,0 +1,44 @@
+package upstream
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pawl-proxy/pawl/internal/identity"
+)
+
+// Ready returns the upstreams that passed their latest check.
+func (p *Pool) Ready() []*Upstream {
+	return slices.DeleteFunc(slices.Clone(p.upstreams), func(u *Upstream) bool { return !u.ready() })
+}
+
+// Link returns a link to the upstream that carries req, for Do. It dials if there is none.
+func (u *Upstream) Link(ctx context.Context, req *Request) (*Link, error) {
+	link, err := u.reserve(ctx, req, nil)
+	if err != nil {
+		return nil, err
+	}
+	link.used.Store(time.Now().Unix())
+	link.conn.Release()
+	return link, nil
+}
+
+// Probes reports whether Probe may send a credential over the link. Beyond what the link Carries, that is pawl's own
+// token, which unlike a certificate belongs to one request and lends nothing to the others on the connection.
+func (l *Link) Probes(credential identity.Credential) bool {
+	config := &l.upstream.pool.dialer.config
+	return l.Carries(&Request{Credential: credential}) ||
+		credential.IsOwn() && l.lane.proven && !config.HasCertAuth() && !config.HasCertCallback()
+}
+
+// Probe is Do for a question about the apiserver at the other end of this very link.
+func (l *Link) Probe(ctx context.Context, req *Request) (*Response, error) {
+	if !l.Probes(req.Credential) || l.conn.Reserve() != nil {
+		return nil, errUnavailable
+	}
+	return l.send(ctx, req)
+}
+
+// Usable reports whether the link can take a request now.
+func (l *Link) Usable() bool { return !l.Closed() && l.conn.Available() > 0 }
