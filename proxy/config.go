@@ -61,6 +61,8 @@ type Config struct {
 	OnRollback []string
 	// Heartbeat is a Lease, as NAMESPACE/NAME, that pawl writes every second to notice any restore. Default: none.
 	Heartbeat string
+	// AnyLedger takes the first ledger in StateDir that no other pawl holds, so that several can run at once.
+	AnyLedger bool
 
 	// DrainPeriod is the time over which open watches are ended at shutdown. Default: 5s.
 	DrainPeriod time.Duration

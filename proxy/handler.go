@@ -58,6 +58,7 @@ func (p *Proxy) answer(x *exchange) error {
 		if err := p.admit(x); err != nil {
 			return err
 		}
+		defer x.fence.close()
 	}
 	if x.session != nil && x.kind != kindOther {
 		x.view = x.session.View(x.changes())

@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/pawl-proxy/pawl/internal/feed"
+	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/serving"
 	"github.com/pawl-proxy/pawl/internal/session"
@@ -47,9 +48,11 @@ type Proxy struct {
 	modes      *session.Modes
 	streams    streams
 
-	status  status
-	fence   fence
-	caching caching
+	status status
+	guard  *guard.Guard
+	// ledgerPath is the ledger that this pawl holds.
+	ledgerPath string
+	caching    caching
 
 	// draining is closed when shutdown begins.
 	draining chan struct{}

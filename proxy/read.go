@@ -30,6 +30,7 @@ func (p *Proxy) plan(x *exchange, o options) reading {
 	r := reading{options: o, seen: p.seen(x)}
 	r.need = o.plan(r.seen)
 	r.quorum = r.need.Source != consistency.AsAsked && o.ResourceVersion == "" && x.kind != kindWatch
+	p.planned(x, r)
 	x.served = servedForwarded
 	x.wouldUpgrade = x.observe && r.need.Source != consistency.AsAsked && !r.quorum
 	if x.session != nil {

@@ -26,7 +26,7 @@ func (p *Proxy) serve(ctx context.Context) error {
 		Handler:   p.status.telemetry.Trace(http.HandlerFunc(p.handle)),
 		TLSConfig: p.tls.Config(),
 		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, new(session.Conn))
+			return withGuardConn(context.WithValue(ctx, connKey{}, new(session.Conn)))
 		},
 		// As kube-apiserver has them.
 		ReadHeaderTimeout: 32 * time.Second,

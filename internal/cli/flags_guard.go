@@ -1,0 +1,9 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+func (f *proxyFlags) addGuardFlags(cmd *cobra.Command) {
+	flags, c := cmd.Flags(), &f.config
+	flags.StringSliceVar(&c.OnRollback, "on-rollback", nil, "what an incident does, as `[GROUP=]fence|resync`; repeatable (default: fence)")
+	flags.StringVar(&c.Heartbeat, "heartbeat", "", "Lease, as `NAMESPACE/NAME`, that this replica updates every second to notice any restore")
+}
