@@ -18,11 +18,17 @@ type Status struct {
 	Objects int
 	// Passed and Failed count the checks that got an answer, and those that got none.
 	Passed, Failed uint64
-	// Skipped says which checks cannot be made, and what that costs.
-	Skipped []string
+	Missing        []Missing
+	Skipped        []Skipped
 	// LedgerError and HeartbeatError are empty while writes succeed.
 	LedgerError, HeartbeatError string
 }
+
+// Missing is a permission that pawl's own credential lacks, such as "get namespaces kube-system", and what that costs.
+type Missing struct{ Permission, Cost string }
+
+// Skipped is a broken resource, which checks leave out.
+type Skipped struct{ Resource, Problem string }
 
 // DomainStatus describes a domain.
 type DomainStatus struct {
@@ -77,7 +83,7 @@ func (g *Guard) Status() Status {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	status := Status{
-		Objects: g.records.count, Passed: g.tally.passed, Failed: g.tally.failed, Skipped: g.skipped(),
+		Objects: g.records.count, Passed: g.tally.passed, Failed: g.tally.failed, Missing: g.missing(), Skipped: g.skipped(),
 		LedgerError: cmp.Or(g.tally.incidents, g.tally.records, g.tally.shared), HeartbeatError: g.tally.heartbeat,
 	}
 	for _, d := range g.domains {
@@ -114,8 +120,8 @@ func (g *Guard) poisoned(d *domain) (urls []string) {
 	return slices.Compact(urls)
 }
 
-// skipped needs g.mu.
-func (g *Guard) skipped() (lines []string) {
+// missing needs g.mu.
+func (g *Guard) missing() (all []Missing) {
 	for missing := range g.denied {
 		cost := "it is checked only with the credential of a caller whose request for it is open"
 		switch missing.key {
@@ -126,15 +132,21 @@ func (g *Guard) skipped() (lines []string) {
 		case ledger.Key{Resource: apiServices}:
 			cost = "each custom or aggregated group is a domain of its own, which the core's incidents fence too"
 		}
-		lines = append(lines, fmt.Sprintf("pawl may not %s %s: %s", missing.verb, missing.key, cost))
+		all = append(all, Missing{missing.verb + " " + missing.key.String(), cost})
 	}
+	slices.SortFunc(all, func(a, b Missing) int { return cmp.Compare(a.Permission, b.Permission) })
+	return all
+}
+
+// skipped needs g.mu.
+func (g *Guard) skipped() (all []Skipped) {
 	for name, r := range g.records.resources {
 		if r.problem != "" {
-			lines = append(lines, fmt.Sprintf("%s is left out of checks: %s", name, r.problem))
+			all = append(all, Skipped{name.String(), r.problem})
 		}
 	}
-	slices.Sort(lines)
-	return lines
+	slices.SortFunc(all, func(a, b Skipped) int { return cmp.Compare(a.Resource, b.Resource) })
+	return all
 }
 
 // warnings says what still stands in the way after an acknowledgement.

@@ -58,7 +58,10 @@ func (p *Pass) prepare(ctx context.Context, s *standing, link *upstream.Link) er
 		g.mu.Unlock()
 		err := vetting.wait(ctx)
 		g.mu.Lock()
-		if err != nil {
+		switch {
+		case err != nil && !link.Usable():
+			return upstream.ErrUnusable // The apiserver sent GOAWAY, which says nothing of its storage.
+		case err != nil:
 			return errUnanswered
 		}
 	}

@@ -43,7 +43,7 @@ func (c *check) walk(ctx context.Context) error {
 		if c.thorough {
 			q = quota{recent: 4, anchors: 1, deleted: 1}
 		}
-		if c.d.doubtful() || c.at != (target{}) && !c.patrol {
+		if c.d.doubtful() {
 			q = quota{recent: walkStride, anchors: 1, deleted: 4}
 		}
 		if c.d.lastGood.IsZero() {
