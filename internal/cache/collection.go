@@ -14,12 +14,13 @@ import (
 
 // A Collection is the cached state of one Key.
 type Collection struct {
-	cache  *Cache
-	key    Key
-	named  bool
-	cancel context.CancelFunc
-	wake   chan struct{} // a proof is wanted
-	gzips  gzipViews
+	cache    *Cache
+	key      Key
+	named    bool
+	failures int // of the fills before this one
+	cancel   context.CancelFunc
+	wake     chan struct{} // a proof is wanted
+	gzips    gzipViews
 
 	// Set by the fill, before the first snapshot.
 	format   wire.Format
@@ -102,7 +103,7 @@ func (c *Collection) end(cause error) {
 
 	c.cancel()
 	c.cache.keepRemains(c, last, cause)
-	c.cache.forget(c, cause)
+	c.cache.forget(c, last != nil, cause)
 	level := slog.LevelInfo
 	if errors.Is(cause, errDiverged) {
 		level = slog.LevelWarn

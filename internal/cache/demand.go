@@ -24,6 +24,8 @@ type candidate struct {
 	// cause is why the last attempt ended. The next waits until retryAt.
 	cause   error
 	retryAt time.Time
+	// failures counts the fills in a row that failed.
+	failures int
 }
 
 // A naming is a resource that the user asked to have cached.
@@ -117,6 +119,7 @@ func (c *Cache) start(key Key) *Collection {
 		return nil
 	}
 	col, ctx := newCollection(c, key, named)
+	col.failures = c.candidate(key).failures
 	col.namespaced.Store(naming.namespaced || key.Namespace != "")
 	c.collections[key] = col
 	c.running.Go(func() { col.run(ctx) })
@@ -124,7 +127,7 @@ func (c *Cache) start(key Key) *Collection {
 }
 
 // forget removes a collection that has ended. If it is still read, it will be filled again.
-func (c *Cache) forget(col *Collection, cause error) {
+func (c *Cache) forget(col *Collection, filled bool, cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.collections, col.key)
@@ -132,8 +135,13 @@ func (c *Cache) forget(col *Collection, cause error) {
 		delete(c.candidates, col.key)
 		return
 	}
-	now := time.Now()
-	*c.candidate(col.key) = candidate{reads: busyReads, lastRead: now, cause: cause, retryAt: now.Add(c.timing.backoff(cause))}
+	now, failures := time.Now(), col.failures+1
+	if filled || errors.Is(cause, errNewEpoch) {
+		failures = 0
+	}
+	*c.candidate(col.key) = candidate{
+		reads: busyReads, lastRead: now, cause: cause, retryAt: now.Add(c.timing.backoff(cause, failures)), failures: failures,
+	}
 }
 
 // Shareable reports whether every caller who may list a resource gets the same answer, which an

@@ -89,3 +89,17 @@ func TestMemoryIsBounded(t *testing.T) {
 		equal(t, 0, r.Status().Memory)
 	}, auto, func(config *Config) { config.Memory = limit })
 }
+
+func TestBrokenResourceIsTriedLessAndLessAndHoldsNobodyUp(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.refuseAll(http.StatusInternalServerError)
+		r.declines("pods", quorum())
+		for range 120 {
+			time.Sleep(time.Second)
+			begun := time.Now()
+			r.declines("pods", quorum())
+			equal(t, begun, time.Now())
+		}
+		equal(t, 6, len(r.asked()))
+	})
+}

@@ -42,7 +42,7 @@ func endsCollection(err error) bool {
 }
 
 // backoff returns how long after ending for the given cause a collection may be filled again.
-func (t timing) backoff(cause error) time.Duration {
+func (t timing) backoff(cause error, failures int) time.Duration {
 	switch {
 	case errors.Is(cause, errNewEpoch), errors.Is(cause, errIdle):
 		return 0
@@ -51,6 +51,6 @@ func (t timing) backoff(cause error) time.Duration {
 	case errors.Is(cause, errMemory), errors.Is(cause, errAggregated), errors.Is(cause, errUnordered):
 		return t.idle
 	default:
-		return t.retry
+		return t.retry << min(max(failures-1, 0), 5)
 	}
 }

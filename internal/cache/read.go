@@ -121,7 +121,8 @@ func (c *Collection) oldestProof(need Need) time.Time {
 // worthWaiting reports whether a proof is likely to cost less than forwarding the read.
 func (c *Collection) worthWaiting(shown *snapshot, req *Request, need Need, unread time.Duration) bool {
 	if shown == nil {
-		return req.verb != verbGet
+		// A broken resource must not fail twice as slowly as without the cache.
+		return req.verb != verbGet && c.failures == 0
 	}
 	found, ok := c.find(shown, req)
 	if !ok {
