@@ -173,6 +173,7 @@ func TestAReadGoesElsewhere(t *testing.T) {
 			bad, _ := serve(t, fault)
 			good, _ := serve(t, say("ok"))
 			req := newRequest(http.MethodGet)
+			req.Scout = req.URL
 			req.Check = func(resp *Response) error {
 				if string(resp.Head) == "stale" {
 					return errors.New("stale")
@@ -180,6 +181,39 @@ func TestAReadGoesElsewhere(t *testing.T) {
 				return nil
 			}
 			expectAnswer(t, "ok")(newPool(t, rest.Config{}, bad, good).Read(t.Context(), req))
+		})
+	}
+}
+
+func TestASlowListIsSentAgainOnlyIfThatHelpsAndOnlyOnce(t *testing.T) {
+	for name, test := range map[string]struct {
+		scoutTakes time.Duration
+		most       int32
+	}{
+		"large":      {0, 1},
+		"overloaded": {2 * hedgeAfter, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var lists atomic.Int32
+			address, _ := serve(t, func(w http.ResponseWriter, r *http.Request) {
+				takes := test.scoutTakes
+				if r.URL.RawQuery == "" {
+					lists.Add(1)
+					takes = (sharedAttempts + 2) * hedgeAfter
+				}
+				select {
+				case <-time.After(takes):
+					say("ok")(w, r)
+				case <-r.Context().Done():
+				}
+			})
+			req := newRequest(http.MethodGet)
+			req.Scout = &url.URL{Path: req.URL.Path, RawQuery: "limit=1"}
+			expectAnswer(t, "ok")(newPool(t, rest.Config{}, address).Read(t.Context(), req))
+			if lists.Load() > test.most {
+				t.Errorf("the list was sent %d times, want at most %d", lists.Load(), test.most)
+			}
 		})
 	}
 }

@@ -51,9 +51,8 @@ type race struct {
 
 	running  []*runner
 	finished chan *runner
-	fallback *runner     // the first to get a server error
-	scouted  bool        // a scout was sent
-	large    atomic.Bool // the scout was answered
+	fallback *runner // the first to get a server error
+	gate     *gate   // set once a list is slow
 }
 
 // A runner is one attempt.
@@ -69,7 +68,7 @@ type runner struct {
 func (r *race) run(ctx context.Context) (*Response, error) {
 	r.finished = make(chan *runner, r.route.Left())
 	defer r.abandon()
-	r.start(ctx)
+	r.start(ctx, nil)
 	tick := time.NewTicker(hedgeAfter)
 	defer tick.Stop()
 	for {
@@ -94,12 +93,16 @@ func (r *race) run(ctx context.Context) (*Response, error) {
 	}
 }
 
-func (r *race) start(ctx context.Context) {
+// start begins an attempt, which must pass the gate if there is one.
+func (r *race) start(ctx context.Context, gate *gate) {
 	next := &runner{order: -r.route.Left(), upstream: r.route.take()}
 	ctx, next.cancel = context.WithCancel(ctx)
 	r.running = append(r.running, next)
 	go func() {
-		next.resp, next.err = r.route.attempt(ctx, next.upstream, next.link.Store)
+		next.resp, next.err = r.route.attempt(ctx, next.upstream, func(link *Link) {
+			next.link.Store(link)
+			gate.pass(ctx, link)
+		})
 		if next.err == nil && r.req.Check != nil {
 			if err := r.req.Check(next.resp); err != nil {
 				_ = next.resp.Body.Close()
@@ -119,31 +122,26 @@ func (r *race) retry(ctx context.Context, failed *runner) bool {
 	} else {
 		failed.discard()
 	}
+	// The attempts that remain may be waiting for the failed one.
+	r.gate.lift()
+	r.gate = nil
 	if again {
 		failure := unsent{reason: Failed}
 		errors.As(failed.err, &failure)
 		r.pool.failedOver(failed.upstream, r.req, failure.reason)
-		r.start(ctx)
+		r.start(ctx, nil)
 	}
 	return len(r.running) > 0
 }
 
 func (r *race) hedge(ctx context.Context) {
-	if r.route.Left() == 0 || r.large.Load() && time.Since(r.began) < strandedAfter || !r.pool.hedges.Allow() {
+	if r.route.Left() == 0 || r.gate.occupied() || !r.pool.hedges.Allow() {
 		return
 	}
-	link := r.running[0].link.Load()
-	if r.req.Scout == nil || r.scouted || link == nil {
-		r.start(ctx)
-		return
+	if link := r.running[0].link.Load(); r.gate == nil && r.req.Scout != nil && link != nil {
+		r.gate = newGate(ctx, r.req, link)
 	}
-	r.scouted = true
-	go func() {
-		ctx, cancel := context.WithTimeout(ctx, 2*hedgeAfter)
-		defer cancel()
-		code, err := link.get(ctx, r.req, r.req.Scout)
-		r.large.Store(err == nil && code == http.StatusOK)
-	}()
+	r.start(ctx, r.gate)
 }
 
 // blame steers later requests away from the attempts that a later one overtook.
@@ -179,6 +177,7 @@ func (r *race) giveUp(err error) (*Response, error) {
 
 // abandon ends the attempts that were not returned.
 func (r *race) abandon() {
+	defer r.gate.lift()
 	if r.fallback != nil {
 		r.fallback.discard()
 	}

@@ -45,8 +45,8 @@ type Request struct {
 	// Check, if set, judges an answer to Read. An error discards the answer and
 	// sends the request to another link.
 	Check func(*Response) error
-	// Scout, if set, is a cheap read of the same resource. If a link answers it
-	// while Read is slow, the read is large and not stuck, and is not hedged.
+	// Scout, if set, is a cheap read of the same resource. It stands in for a
+	// slow Read, so that an expensive one is sent again only if that will help.
 	Scout *url.URL
 }
 
