@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/pawl-proxy/pawl/internal/cache"
+	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/witness"
 )
 
@@ -31,6 +33,8 @@ type caching struct {
 	cache *cache.Cache
 	audit *cache.AuditLog
 	names *cacheNames
+	// copies holds a cache.Copies for each incident, from when it opens until it is surveyed.
+	copies sync.Map
 	// auditFailure keeps a full disk from filling the log too.
 	auditFailure rate.Sometimes
 }
@@ -45,7 +49,7 @@ func (p *Proxy) wireCache() (err error) {
 		Memory:       cmp.Or(p.config.CacheMemory, defaultCacheMemory),
 		MaxStaleness: cmp.Or(p.config.MaxStaleness, defaultMaxStaleness),
 		Source:       cacheSource{p},
-		BuiltIn:      builtInGroup,
+		BuiltIn:      guard.BuiltIn,
 		Log:          p.log,
 	}
 	if config.Witness, err = p.openWitness(); err != nil {

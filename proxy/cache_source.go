@@ -3,25 +3,31 @@ package proxy
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/cache"
 	"github.com/pawl-proxy/pawl/internal/feed"
+	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-// A cacheSource makes the cache's own requests.
+// A cacheSource makes the cache's own requests. They pass the guard as a client's do, so they stop
+// at a fence, avoid poisoned apiservers, and add what they see to the ledger.
 type cacheSource struct{ *Proxy }
 
-func builtInGroup(group string) bool {
-	return scheme.Scheme.IsGroupRegistered(group) || group == "apiextensions.k8s.io" || group == "apiregistration.k8s.io"
+func (s cacheSource) admit(ctx context.Context, verb guard.Verb, key cache.Key, name string) (context.Context, *guard.Pass, error) {
+	return s.guard.Admit(ctx, guard.Request{Verb: verb, Resource: key.Resource, Namespace: key.Namespace, Name: name, Credential: identity.Own()})
+}
+
+func cacheScope(key cache.Key) upstream.Scope {
+	return upstream.Scope{Resource: key.Resource, Namespace: key.Namespace}
 }
 
 func cacheHeader(accept string) http.Header {
@@ -29,38 +35,62 @@ func cacheHeader(accept string) http.Header {
 }
 
 func (s cacheSource) Get(ctx context.Context, key cache.Key, name, query, accept string) (*cache.Response, error) {
-	resource := key.Resource.GroupResource()
-	req := &upstream.Request{
-		URL: &url.URL{Path: key.Path(), RawQuery: query}, Header: cacheHeader(accept), Credential: identity.Own(), Resource: resource,
+	verb, req := guard.List, &upstream.Request{
+		URL: &url.URL{Path: key.Path(), RawQuery: query}, Header: cacheHeader(accept),
+		Credential: identity.Own(), Resource: key.Resource.GroupResource(),
 	}
 	if name != "" {
-		req.URL.Path += "/" + name
+		verb, req.URL.Path = guard.Get, req.URL.Path+"/"+name
 	} else if query == "" {
-		req.Scout = upstream.Scope{Resource: key.Resource, Namespace: key.Namespace}.Probe(identity.Own()).URL
+		req.Scout = cacheScope(key).Probe(identity.Own()).URL
 	}
-	resp, err := s.upstreams.Read(ctx, req)
+	ctx, pass, err := s.admit(ctx, verb, key, name)
 	if err != nil {
 		return nil, err
 	}
+	req.Vet = pass.Vet
+	resp, err := s.upstreams.Read(ctx, req)
+	if err != nil {
+		pass.Close()
+		return nil, err
+	}
+	resp.Body = passBody{resp.Body, pass}
 	var newest consistency.Revision
 	return &cache.Response{
 		Response: resp.Response,
 		Saw: func(item wire.Meta) {
+			pass.SawObject(item, guard.Current)
 			revision, _ := consistency.ParseRevision(item.ResourceVersion)
 			newest = max(newest, revision)
 		},
-		Listed: func(consistency.Revision) error {
-			s.feeds.Saw(resource, newest)
-			return nil
+		Listed: func(revision consistency.Revision) error {
+			pass.SawRevision(revision, guard.Current)
+			// If the cache's feed lacks this object, that gets it moved.
+			s.feeds.Saw(req.Resource, newest)
+			return pass.Confirm(ctx)
 		},
 	}, nil
 }
 
+// A passBody closes a request's pass with its body.
+type passBody struct {
+	io.ReadCloser
+	pass *guard.Pass
+}
+
+func (b passBody) Close() error {
+	defer b.pass.Close()
+	return b.ReadCloser.Close()
+}
+
 func (s cacheSource) Follow(ctx context.Context, key cache.Key, from consistency.Revision, deliver func(wire.Event) error) error {
-	f, err := s.feeds.Open(ctx, feed.Spec{
-		Scope:  upstream.Scope{Resource: key.Resource, Namespace: key.Namespace},
-		Header: cacheHeader(key.Encoding.ContentType()), Credential: identity.Own(),
-	}, from)
+	ctx, pass, err := s.admit(ctx, guard.Watch, key, "")
+	if err != nil {
+		return err
+	}
+	defer pass.Close()
+	spec := feed.Spec{Scope: cacheScope(key), Header: cacheHeader(key.Encoding.ContentType()), Credential: identity.Own(), Vet: pass.Vet}
+	f, err := s.feeds.Open(ctx, spec, from)
 	if refusal := (*feed.Refusal)(nil); errors.As(err, &refusal) {
 		_ = refusal.Body.Close()
 		return apierrors.NewGenericServerResponse(refusal.StatusCode, "watch", key.Resource.GroupResource(), "", "", 0, false)
@@ -68,13 +98,25 @@ func (s cacheSource) Follow(ctx context.Context, key cache.Key, from consistency
 		return err
 	}
 	defer f.Close()
-	for {
-		event, err := f.Next()
-		if err == nil {
-			err = deliver(event)
-		}
-		if err != nil {
-			return err
-		}
+	for err == nil {
+		err = passNext(ctx, f, pass, deliver)
 	}
+	if apierrors.IsResourceExpired(err) {
+		pass.SawTrouble()
+	}
+	return err
+}
+
+// passNext delivers one event. Behind a fence it waits, which keeps the cache's copies as they were.
+func passNext(ctx context.Context, f *feed.Feed, pass *guard.Pass, deliver func(wire.Event) error) error {
+	event, err := f.Next()
+	if err != nil {
+		return err
+	}
+	pass.SawEvent(event)
+	revision, _ := consistency.ParseRevision(event.Meta.ResourceVersion)
+	if err := pass.Deliver(ctx, revision); err != nil {
+		return err
+	}
+	return deliver(event)
 }

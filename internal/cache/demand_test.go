@@ -64,7 +64,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		r.put("b/big", big)
 		cached := func(namespace string) bool {
 			var answer *Answer
-			for range busyReads {
+			for range busyReads + 1 {
 				answer = r.read("namespaces/"+namespace+"/pods", quorum())
 				synctest.Wait()
 				equal(t, true, r.Status().Memory <= limit)
