@@ -12,7 +12,7 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 # Prints the packages whose tests do (1) or do not (0) import test/cluster.
 packages = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
-.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up bench
+.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,13 +28,13 @@ test-unit: ## Run the tests that need no cluster
 test-e2e: binaries ## Run the tests on real etcd and kube-apiservers
 	$(CLUSTER_TEST) $$($(call packages,1))
 
-test-versions: ## Run the guarantee tests on old Kubernetes versions (needs micromamba or conda)
+test-versions: ## Run the guarantee, watch and rollback tests on old Kubernetes versions (needs micromamba or conda)
 	@set -e; for version in $(OLD_VERSIONS); do \
 		echo "Kubernetes $$version"; \
 		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
 		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e ./test/demo; \
 	done
-	K8S=1.30 $(CLUSTER_TEST) -run='^TestLiveWatch' ./test/e2e
+	K8S=1.30 $(CLUSTER_TEST) -run='^Test(LiveWatch|Rollback)' ./test/e2e
 	K8S_UPGRADE_FROM=1.34 $(CLUSTER_TEST) -run='^TestLiveWatchThroughFaults$$/^rolling_restart$$' ./test/e2e
 
 binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
@@ -57,6 +57,9 @@ demo: ## Watch an operator act on stale state, then run it through pawl
 
 demo-up: ## Leave a cluster and pawl running to try by hand
 	@go run ./test/demo -up
+
+demo-rollback: ## Rehearse a restore of etcd: the fence, the incident and the way back
+	@go run ./test/demo/rollback
 
 bench: binaries ## Measure reads and watches through pawl
 	go test -run='^$$' -bench=. -benchtime=1x -timeout=30m ./test/e2e

@@ -39,10 +39,15 @@ func perform(ctx context.Context, out io.Writer, show func(context.Context, *sta
 }
 
 const introduction = `
-The operator keeps a StatefulSet as large as a Database asks. It reaches both apiservers through one address.
+The operator keeps a StatefulSet as large as a Database asks.
 It runs with %s, so its first list asks for resourceVersion=0: "any state will do".
 A current client-go asks for a consistent stream first. Operators built before client-go 0.35 ask for revision 0,
 and so does a current one whenever that stream fails.
+`
+
+const conclusion = `
+The operator, the apiserver and the fault were the same. Through pawl, the first list held every committed write.
+Here pawl had only the lagging apiserver to ask. Given a healthy one too it answers sooner: try "make demo-up".
 `
 
 // compare plays the fault twice, and fails unless only the operator without pawl is fooled.
@@ -61,6 +66,6 @@ func compare(ctx context.Context, s *stage) error {
 	if !fooledDirectly || fooledThroughPawl {
 		return errors.New("the operator should have been fooled without pawl, and only then")
 	}
-	fmt.Fprintln(s.out, "\nThe operator and the fault were the same. Through pawl, its first list held every committed write.")
+	fmt.Fprint(s.out, conclusion)
 	return nil
 }

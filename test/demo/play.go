@@ -43,7 +43,7 @@ func (s *stage) play(ctx context.Context, namespace string, wrapper ...string) (
 			return a.stopCacheAt(ctx, namespace, scaledDown)
 		},
 		func(ctx context.Context) error { return a.ask(ctx, wanted) },
-		func(context.Context) error { return a.startOperator("restarts", a.lagging, a.healthy) },
+		func(context.Context) error { return a.startOperator("restarts", a.lagging) },
 		func(ctx context.Context) error { return a.awaitReconcile(ctx, 0) },
 	} {
 		if err := step(ctx); err != nil {
@@ -57,19 +57,15 @@ func (a *act) say(who, format string, args ...any) {
 	fmt.Fprintf(a.out, "  %4.1fs  %-12s %s\n", time.Since(a.start).Seconds(), who, fmt.Sprintf(format, args...))
 }
 
-// startOperator runs the operator anew, behind a balancer that takes the apiservers in the given order.
-func (a *act) startOperator(verb string, order ...*cluster.APIServer) error {
+// startOperator runs the operator anew. Its kubeconfig names one apiserver, so pawl has no healthy one to turn to.
+func (a *act) startOperator(verb string, server *cluster.APIServer) (err error) {
 	a.stopOperator()
-	balancer, err := a.cluster.Balance(order...)
-	if err != nil {
-		return err
-	}
 	a.runs++
 	files := filepath.Join(a.cluster.Dir, fmt.Sprintf("%s-%d", a.namespace, a.runs))
-	if err := balancer.WriteKubeconfig(files+".kubeconfig", cluster.Admin); err != nil {
+	if err := server.WriteKubeconfig(files+".kubeconfig", cluster.Admin); err != nil {
 		return err
 	}
-	a.say("operator", "%s; the balancer sends the first connection to %s", verb, order[0].Name)
+	a.say("operator", "%s, and lands on %s", verb, server.Name)
 	a.running, err = process.Start(files+".log", []string{"KUBECONFIG=" + files + ".kubeconfig", listAtRevisionZero}, a.command[0], a.command[1:]...)
 	return err
 }
