@@ -7,10 +7,12 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"time"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/statedir"
 	"github.com/pawl-proxy/pawl/internal/telemetry"
 )
@@ -38,7 +40,8 @@ func (p *Proxy) wireStatus() (err error) {
 		return err
 	}
 	server := admin.New(admin.Options{
-		Backend: backend{p}, Events: &p.status.events, TLS: p.tls.Config(), Tracing: p.status.telemetry.TraceGRPC(), Log: p.log,
+		Backend: backend{p}, Incidents: p.guard, Manifests: manifests.In(p.dir.Path()),
+		Events: &p.status.events, TLS: p.tls.Config(), Tracing: p.status.telemetry.TraceGRPC(), Log: p.log,
 	})
 	p.tasks = append(p.tasks,
 		func(ctx context.Context) error { return server.Serve(ctx, grpcListener) },
@@ -61,7 +64,7 @@ func (p *Proxy) announce(grpc, metrics net.Addr) error {
 	cluster := config.Clusters[config.Contexts[config.CurrentContext].Cluster]
 	record := statedir.Record{
 		PID: os.Getpid(), Started: time.Now(), Server: cluster.Server, GRPC: dialable(grpc), Metrics: dialable(metrics),
-		CA: string(cluster.CertificateAuthorityData), ServerName: cluster.TLSServerName,
+		CA: string(cluster.CertificateAuthorityData), ServerName: cluster.TLSServerName, Ledger: filepath.Base(p.ledgerPath),
 	}
 	withdraw, err := p.dir.Announce(record)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/session"
 	"github.com/pawl-proxy/pawl/internal/telemetry"
 	"github.com/pawl-proxy/pawl/internal/upstream"
@@ -51,8 +52,23 @@ func (b backend) Authorize(ctx context.Context, token string, right admin.Right)
 	return caller.User, err
 }
 
+// MayGet does not ask about the owner, whose credential read the object in the first place.
+func (b backend) MayGet(ctx context.Context, token string, o manifests.Object) (bool, error) {
+	if b.p.identities.IsOwnerToken(token) {
+		return true, nil
+	}
+	return b.p.identities.Allowed(ctx, b.p.identities.ResolveToken(token).Credential, &request.RequestInfo{
+		IsResourceRequest: true, Verb: "get", APIGroup: o.Group, APIVersion: o.Version, Resource: o.Resource, Namespace: o.Namespace, Name: o.Name,
+	})
+}
+
 func (b backend) Health() map[string]bool {
-	return map[string]bool{"": b.p.ready() == nil}
+	ready := b.p.ready() == nil
+	health := map[string]bool{"": ready}
+	for _, domain := range b.p.guard.Status().Domains {
+		health[domain.Name] = ready && domain.Incident == 0
+	}
+	return health
 }
 
 func (b backend) Status() *pawlv1.GetStatusResponse {
@@ -68,6 +84,7 @@ func (b backend) Status() *pawlv1.GetStatusResponse {
 		s.Upstreams = append(s.Upstreams, describeUpstream(u))
 	}
 	p.status.counts.describe(s)
+	p.describeRollbacks(s)
 	p.describeCache(s)
 	return s
 }

@@ -17,5 +17,8 @@ func (p *Proxy) describeCache(s *pawlv1.GetStatusResponse) {
 	}
 	for _, u := range now.Uncached {
 		s.Cache.Uncached = append(s.Cache.Uncached, &pawlv1.UncachedCollection{Resource: u.Resource, Namespace: u.Namespace, Reason: u.Reason})
+		if u.Permission != "" {
+			s.MissingPermissions = append(s.MissingPermissions, &pawlv1.MissingPermission{Permission: u.Permission, Cost: "its reads are forwarded, not cached"})
+		}
 	}
 }

@@ -48,7 +48,9 @@ func rightFor(method string) Right {
 	switch method {
 	case pawlv1.StatusService_GetStatus_FullMethodName,
 		pawlv1.StatusService_ListSessions_FullMethodName,
-		pawlv1.StatusService_WatchEvents_FullMethodName:
+		pawlv1.StatusService_WatchEvents_FullMethodName,
+		pawlv1.StatusService_ListIncidents_FullMethodName,
+		pawlv1.StatusService_GetIncident_FullMethodName:
 		return readRight
 	}
 	return adminRight
@@ -56,10 +58,12 @@ func rightFor(method string) Right {
 
 type callerKey struct{}
 
-// callerOf names the user that authorize let in.
-func callerOf(ctx context.Context) string {
-	user, _ := ctx.Value(callerKey{}).(string)
-	return user
+type caller struct{ user, token string }
+
+// callerOf is whom authorize let in.
+func callerOf(ctx context.Context) caller {
+	c, _ := ctx.Value(callerKey{}).(caller)
+	return c
 }
 
 func (s *service) authorize(ctx context.Context) (context.Context, error) {
@@ -77,7 +81,7 @@ func (s *service) authorize(ctx context.Context) (context.Context, error) {
 	user, err := s.backend.Authorize(review, token, right)
 	switch {
 	case err == nil:
-		return context.WithValue(ctx, callerKey{}, user), nil
+		return context.WithValue(ctx, callerKey{}, caller{user: user, token: token}), nil
 	case errors.Is(err, ErrUnauthenticated):
 		return nil, status.Error(codes.Unauthenticated, "the token is neither pawl's owner token nor one that the cluster accepts")
 	case errors.Is(err, ErrForbidden):

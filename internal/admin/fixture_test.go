@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/serving"
 	"github.com/pawl-proxy/pawl/internal/statedir"
 )
@@ -64,6 +65,18 @@ func (b *fakeBackend) Sessions() []*pawlv1.Session {
 	return b.sessions
 }
 
+type noIncidents struct{}
+
+func (noIncidents) Incidents() []ledger.Incident { return nil }
+
+func (noIncidents) Incident(_ context.Context, id uint64) (ledger.Incident, error) {
+	return ledger.Find(nil, id)
+}
+
+func (noIncidents) Acknowledge(context.Context, uint64, string, bool) (ledger.Incident, []string, error) {
+	return ledger.Incident{}, nil, ledger.ErrUnknownIncident
+}
+
 // fixture is a server on a listener in memory, whose clients are therefore not on loopback.
 type fixture struct {
 	pawlv1.StatusServiceClient
@@ -77,7 +90,7 @@ func start(t *testing.T, sessions ...*pawlv1.Session) *fixture {
 	t.Helper()
 	certificates := must(serving.New(serving.Options{Dir: must(statedir.Open(t.TempDir()))}))
 	f := &fixture{backend: &fakeBackend{sessions: sessions}, events: &Events{}}
-	server := New(Options{Backend: f.backend, Events: f.events, TLS: certificates.Config(), Log: slog.New(slog.DiscardHandler)})
+	server := New(Options{Backend: f.backend, Incidents: noIncidents{}, Events: f.events, TLS: certificates.Config(), Log: slog.New(slog.DiscardHandler)})
 	listener := bufconn.Listen(1 << 16)
 	ctx, cancel := context.WithCancel(t.Context())
 	var served sync.WaitGroup

@@ -50,7 +50,15 @@ func (h *healthService) follow(ctx context.Context) {
 func (h *healthService) refresh() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for name, serving := range h.backend.Health() {
+	now := h.backend.Health()
+	for name := range h.known {
+		// A domain that has merged into another must not keep its last state.
+		if _, ok := now[name]; !ok {
+			delete(h.known, name)
+			h.SetServingStatus(name, healthpb.HealthCheckResponse_SERVICE_UNKNOWN)
+		}
+	}
+	for name, serving := range now {
 		if was, ok := h.known[name]; ok && was == serving {
 			continue
 		}

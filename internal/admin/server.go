@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/manifests"
 )
 
 const (
@@ -37,11 +38,13 @@ const (
 	stopGrace = 500 * time.Millisecond
 )
 
-// Backend is the running proxy. Only Authorize may wait for an apiserver.
+// Backend is the running proxy. Only Authorize and MayGet may wait for an apiserver.
 type Backend interface {
 	// Authorize names the token's user if it has the right. It wraps ErrUnauthenticated or ErrForbidden if it has not;
 	// any other error means that nobody could say.
 	Authorize(ctx context.Context, token string, right Right) (user string, err error)
+	// MayGet reports whether the user of an authorized token may get an object.
+	MayGet(ctx context.Context, token string, object manifests.Object) (bool, error)
 	// Health says for each health service name whether it is serving.
 	Health() map[string]bool
 	Status() *pawlv1.GetStatusResponse
@@ -53,11 +56,13 @@ type Backend interface {
 
 // Options are all required, except Tracing.
 type Options struct {
-	Backend Backend
-	Events  *Events
-	TLS     *tls.Config
-	Tracing stats.Handler
-	Log     *slog.Logger
+	Backend   Backend
+	Incidents Incidents
+	Manifests manifests.Store
+	Events    *Events
+	TLS       *tls.Config
+	Tracing   stats.Handler
+	Log       *slog.Logger
 }
 
 // Server is the gRPC server.
@@ -70,7 +75,7 @@ type Server struct {
 // New returns a server that is not yet serving.
 func New(o Options) *Server {
 	s := &Server{
-		service: &service{backend: o.Backend, events: o.Events, log: o.Log},
+		service: &service{backend: o.Backend, incidents: o.Incidents, manifests: o.Manifests, events: o.Events, log: o.Log},
 		health:  newHealthService(o.Backend),
 	}
 	options := append(s.middleware(o.Log),

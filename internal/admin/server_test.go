@@ -16,7 +16,7 @@ import (
 
 func TestEveryCallNeedsItsRight(t *testing.T) {
 	f := start(t)
-	changes := []string{"SetMode"}
+	changes := []string{"SetMode", "ExportManifests", "AcknowledgeIncident"}
 	for _, method := range pawlv1.StatusService_ServiceDesc.Methods {
 		refusals := map[string]codes.Code{
 			"": codes.Unauthenticated, "wrong": codes.Unauthenticated, "nobody": codes.PermissionDenied, "outage": codes.Unavailable,
@@ -69,6 +69,9 @@ func TestAnInvalidRequestNamesItsField(t *testing.T) {
 	}{
 		{"page_size", errorOf(f.ListSessions(ctx, &pawlv1.ListSessionsRequest{PageSize: -1}))},
 		{"page_token", errorOf(f.ListSessions(ctx, &pawlv1.ListSessionsRequest{PageToken: "YWJj"}))},
+		{"id", errorOf(f.GetIncident(ctx, nil))},
+		{"id", errorOf(f.ExportManifests(ctx, nil))},
+		{"id", errorOf(f.AcknowledgeIncident(ctx, nil))},
 		{"mode", errorOf(f.SetMode(ctx, &pawlv1.SetModeRequest{}))},
 		{"mode", errorOf(f.SetMode(ctx, &pawlv1.SetModeRequest{Mode: 9}))},
 		{"mode", errorOf(f.SetMode(ctx, &pawlv1.SetModeRequest{Mode: observe, User: "a", Inherit: true}))},
@@ -77,6 +80,7 @@ func TestAnInvalidRequestNamesItsField(t *testing.T) {
 	} {
 		wantStatus(t, tc.err, codes.InvalidArgument, tc.field+": ")
 	}
+	wantStatus(t, errorOf(f.AcknowledgeIncident(ctx, &pawlv1.AcknowledgeIncidentRequest{Id: 7})), codes.NotFound, "no such incident")
 	wantStatus(t, errorOf(f.SetMode(ctx, &pawlv1.SetModeRequest{User: strings.Repeat("a", maxRequestBytes)})), codes.ResourceExhausted, "")
 }
 

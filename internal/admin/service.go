@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/manifests"
 )
 
 const (
@@ -31,9 +32,11 @@ const (
 type service struct {
 	pawlv1.UnimplementedStatusServiceServer
 
-	backend Backend
-	events  *Events
-	log     *slog.Logger
+	backend   Backend
+	incidents Incidents
+	manifests manifests.Store
+	events    *Events
+	log       *slog.Logger
 }
 
 func invalid(field, problem string, args ...any) error {
@@ -83,7 +86,7 @@ func (s *service) SetMode(ctx context.Context, request *pawlv1.SetModeRequest) (
 	if err := s.checkSetMode(request); err != nil {
 		return nil, err
 	}
-	user, by := request.GetUser(), callerOf(ctx)
+	user, by := request.GetUser(), callerOf(ctx).user
 	s.backend.SetMode(user, request.GetMode())
 
 	mode := "the default"

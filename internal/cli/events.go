@@ -83,7 +83,7 @@ func (e *eventPrinter) print(from string, event *pawlv1.Event) error {
 		}
 		return err
 	case formatYAML:
-		_, _ = io.WriteString(e.w, "---\n") // The next write would fail too.
+		return printDocument(e.w, item{from, event})
 	}
 	return e.output.print(e.w, item{from, event}, func(p *page) {
 		message := event.GetMessage()

@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 )
@@ -67,10 +71,40 @@ func (f *modeFlags) set(cmd *cobra.Command, word string) error {
 		return err
 	}
 	defer ts.close()
+	if word != modeObserve && warnOfFences(cmd, ts, request) && !confirmed(cmd) {
+		return errors.New("the mode is unchanged")
+	}
 	answers, err := ask(cmd.Context(), ts, func(ctx context.Context, t target) (*pawlv1.SetModeResponse, error) {
 		return t.SetMode(ctx, request)
 	})
 	return errors.Join(err, printEach(cmd.OutOrStdout(), f.output, answers, printModes))
+}
+
+// warnOfFences says which open incidents the request would turn into fences, and reports whether there are any.
+// Whoever may set the mode but not read it gets no warning.
+func warnOfFences(cmd *cobra.Command, ts targets, request *pawlv1.SetModeRequest) (warned bool) {
+	answers, _ := ask(cmd.Context(), ts, getStatus)
+	for _, a := range answers {
+		if request.GetInherit() && a.value.GetMode() == pawlv1.Mode_MODE_OBSERVE {
+			continue
+		}
+		for _, id := range openIncidents(a.value.GetRollbacks()) {
+			notef(cmd, "warning: incident %d is open at %s: enforcing fences its domain until it is acknowledged; see \"pawl incidents show %[1]d\"", id, a.from)
+			warned = true
+		}
+	}
+	return warned
+}
+
+// confirmed asks a person at a terminal. A script has already decided.
+func confirmed(cmd *cobra.Command) bool {
+	in, ok := cmd.InOrStdin().(*os.File)
+	if !ok || !term.IsTerminal(int(in.Fd())) {
+		return true
+	}
+	cmd.PrintErr("Enforce anyway? [y/N] ")
+	reply, _ := bufio.NewReader(in).ReadString('\n')
+	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(reply)), "y")
 }
 
 func getModes(ctx context.Context, t target) (*pawlv1.SetModeResponse, error) {

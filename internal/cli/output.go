@@ -49,6 +49,14 @@ func (f format) print(w io.Writer, report any, human func(*page)) error {
 	return err
 }
 
+// printDocument writes one of several YAML documents.
+func printDocument(w io.Writer, report any) error {
+	if _, err := io.WriteString(w, "---\n"); err != nil {
+		return err
+	}
+	return formatYAML.print(w, report, nil)
+}
+
 // page writes text for a person. Whatever it is given stays text: names come from the cluster and its clients.
 // A failed write is reported by format.print.
 type page struct {

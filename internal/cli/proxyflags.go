@@ -51,6 +51,7 @@ func (f *proxyFlags) addFlags(cmd *cobra.Command, defaults proxyDefaults) {
 	addDuration(cmd, &c.AuthorizationTTL, "authorization-ttl", 5*time.Second, "how long an access review's verdict lasts")
 	addDuration(cmd, &c.DrainPeriod, "drain-period", 5*time.Second, "time over which open watches end at shutdown")
 
+	f.addGuardFlags(cmd)
 	f.addCacheFlags(cmd)
 
 	f.log.addFlags(cmd, defaults.logLevel)

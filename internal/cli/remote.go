@@ -36,7 +36,7 @@ func (f *remoteFlags) addFlags(cmd *cobra.Command) {
 	addDuration(cmd, &f.timeout, "request-timeout", 30*time.Second, "how long to wait for pawl's answer")
 }
 
-// target is one running pawl.
+// target is one pawl. One that has stopped has no conn.
 type target struct {
 	pawlv1.StatusServiceClient
 	name string
@@ -68,7 +68,9 @@ func (f *remoteFlags) connect(ctx context.Context) (targets, error) {
 
 func (ts targets) close() {
 	for _, t := range ts {
-		_ = t.conn.Close()
+		if t.conn != nil {
+			_ = t.conn.Close()
+		}
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/pawl-proxy/pawl/internal/statedir"
+	"github.com/pawl-proxy/pawl/proxy"
 )
 
 // A shell's exit codes.
@@ -32,7 +33,7 @@ const (
 )
 
 func newRunCommand() *cobra.Command {
-	var flags proxyFlags
+	flags := proxyFlags{config: proxy.Config{AnyLedger: true}}
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run one command through a proxy of its own",

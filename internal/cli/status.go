@@ -22,7 +22,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show whether pawl is healthy, what it has done, and what is unprotected",
-		Long:  "Show the state of a running pawl. The exit code is 1 if it is not healthy.",
+		Long:  "Show the state of a running pawl. The exit code is 1 if it can reach no upstream or has an open incident.",
 		Args:  argCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			answers, err := askOnce(cmd.Context(), &remote, getSettledStatus)
@@ -55,9 +55,11 @@ func getSettledStatus(ctx context.Context, t target) (*pawlv1.GetStatusResponse,
 	}
 }
 
-// unhealthy says what keeps clients from being served, if anything does.
+// unhealthy says what needs a person, if anything does.
 func unhealthy(s *pawlv1.GetStatusResponse) string {
-	switch {
+	switch open := openIncidents(s.GetRollbacks()); {
+	case len(open) > 0:
+		return fmt.Sprintf("storage has rolled back, and incident %d is open; run \"pawl incidents show %[1]d\"", open[0])
 	case s.GetServing():
 		return ""
 	case slices.ContainsFunc(s.GetUpstreams(), (*pawlv1.Upstream).GetHealthy):
@@ -83,17 +85,17 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 		summary = append(summary, []string{"Observed:", fmt.Sprintf("%d would have been upgraded, %d seen to be stale", reads.GetWouldUpgrade(), reads.GetStale())})
 	}
 	summary = append(summary, []string{"Cache:", cacheSummary(s.GetCache())})
-	if len(s.GetUnprotectedResources()) == 0 {
+	summary = append(summary, rollbackSummary(s.GetRollbacks())...)
+	if len(unprotected(s)) == 0 {
 		summary = append(summary, []string{"Unprotected:", "nothing"})
 	}
 	p.table(nil, summary)
 
 	printUpstreams(p, s)
+	printDomains(p, s.GetRollbacks())
 	printUserModes(p, s.GetUserModes())
 	printCache(p, s.GetCache())
-	section(p, []string{"UNPROTECTED", "REQUESTS", "REASON"}, s.GetUnprotectedResources(), func(r *pawlv1.UnprotectedResource) []string {
-		return []string{r.GetResource(), number(r.GetRequests()), r.GetReason()}
-	})
+	section(p, []string{"UNPROTECTED", "REASON"}, unprotected(s), slices.Clone)
 	section(p, []string{"MISSING PERMISSION", "COST"}, s.GetMissingPermissions(), func(m *pawlv1.MissingPermission) []string {
 		return []string{m.GetPermission(), m.GetCost()}
 	})

@@ -9,6 +9,7 @@
 //	ca.pem           the CA's certificate and private key
 //	ca.crt           the certificate alone, for clients
 //	ledger[-N].db    the ledgers, which have a format of their own
+//	manifests/       copies of the objects that incidents lost, likewise
 //	running/ID.json  one record for each running pawl, locked for as long as it runs
 //	running/ID.*     other files that last only as long as their lock
 //

@@ -31,6 +31,8 @@ type Record struct {
 	// CA and ServerName verify this pawl's certificate.
 	CA         string `json:"ca,omitempty"`
 	ServerName string `json:"serverName,omitempty"`
+	// Ledger is the name of the ledger's file.
+	Ledger string `json:"ledger,omitempty"`
 }
 
 // Announce publishes r until withdraw is called or the process ends. The record counts only while this process holds its

@@ -38,6 +38,7 @@ type requestMetrics struct {
 	count     metric.Int64Counter
 	duration  metric.Float64Histogram
 	failovers metric.Int64Counter
+	incidents metric.Int64Counter
 
 	// Building labels would cost more than counting, so they are kept. Each part of the key has few values.
 	mu     sync.RWMutex
@@ -62,8 +63,10 @@ func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
 		metric.WithExplicitBucketBoundaries(latencyBuckets...))
 	failovers, failoversErr := meter.Int64Counter("pawl_failovers_total",
 		metric.WithDescription("Requests that left an upstream or a connection for another."))
-	m := &requestMetrics{count: count, duration: duration, failovers: failovers, labels: map[requestKind]requestLabels{}}
-	return m, errors.Join(countErr, durationErr, failoversErr)
+	incidents, incidentsErr := meter.Int64Counter("pawl_incidents_total",
+		metric.WithDescription("Incidents that opened while this pawl ran."))
+	m := &requestMetrics{count: count, duration: duration, failovers: failovers, incidents: incidents, labels: map[requestKind]requestLabels{}}
+	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr)
 }
 
 // Record counts a request, and describes it in the span that Trace put in ctx.
@@ -91,6 +94,11 @@ func (t *Telemetry) Record(ctx context.Context, r Request) {
 // RecordFailover counts a request that left an upstream.
 func (t *Telemetry) RecordFailover(upstream, reason string) {
 	t.requests.failovers.Add(context.Background(), 1, with("upstream", upstream, "reason", reason))
+}
+
+// RecordIncident counts an incident that has opened.
+func (t *Telemetry) RecordIncident(domain string) {
+	t.requests.incidents.Add(context.Background(), 1, with("domain", domain))
 }
 
 func (m *requestMetrics) labelsOf(kind requestKind) requestLabels {

@@ -59,6 +59,22 @@ var statusMetrics = []statusMetric{
 			o(float64(r.GetRequests()), "resource", r.GetResource(), "reason", r.GetReason())
 		}
 	}},
+	{"pawl_incident_open", "1 while the domain has an incident that awaits an acknowledgement.",
+		eachDomain(func(d *pawlv1.Domain) float64 { return truth(d.GetOpenIncident() != 0) })},
+	{"pawl_poisoned_upstreams", "Upstreams that hold history which the domain has lost.",
+		eachDomain(func(d *pawlv1.Domain) float64 { return float64(len(d.GetPoisoned())) })},
+	{"pawl_last_check_timestamp_seconds", "When a check of the domain last passed; 0 if none has.",
+		eachDomain(func(d *pawlv1.Domain) float64 { return float64(d.GetLastCheck().GetSeconds()) })},
+	{"pawl_rollback_checks_total", "Checks for rollbacks, by whether they got an answer.", func(s *pawlv1.GetStatusResponse, o observe) {
+		o(float64(s.GetRollbacks().GetChecksPassed()), "result", "passed")
+		o(float64(s.GetRollbacks().GetChecksFailed()), "result", "failed")
+	}},
+	{"pawl_ledger_healthy", "0 while the ledger cannot be written.", func(s *pawlv1.GetStatusResponse, o observe) {
+		o(truth(s.GetRollbacks().GetLedgerProblem() == ""))
+	}},
+	{"pawl_heartbeat_healthy", "0 while a configured heartbeat cannot be written.", func(s *pawlv1.GetStatusResponse, o observe) {
+		o(truth(s.GetRollbacks().GetHeartbeatProblem() == ""))
+	}},
 	{"pawl_cache_bytes", "Memory that the cache holds.", func(s *pawlv1.GetStatusResponse, o observe) {
 		o(float64(s.GetCache().GetBytes()))
 	}},
@@ -68,6 +84,14 @@ var statusMetrics = []statusMetric{
 	{"pawl_missing_permissions", "Permissions that pawl's own credential lacks.", func(s *pawlv1.GetStatusResponse, o observe) {
 		o(float64(len(s.GetMissingPermissions())))
 	}},
+}
+
+func eachDomain(value func(*pawlv1.Domain) float64) func(*pawlv1.GetStatusResponse, observe) {
+	return func(s *pawlv1.GetStatusResponse, o observe) {
+		for _, d := range s.GetRollbacks().GetDomains() {
+			o(value(d), "domain", d.GetName())
+		}
+	}
 }
 
 func observeStatus(meter metric.Meter, status func() *pawlv1.GetStatusResponse) error {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 )
@@ -43,10 +44,14 @@ func TestMetricsKeepTheirNames(t *testing.T) {
 		UnprotectedResources: []*pawlv1.UnprotectedResource{{Resource: "odd\xff", Reason: "opaque", Requests: 7}},
 		MissingPermissions:   []*pawlv1.MissingPermission{{}},
 		Cache:                &pawlv1.CacheStatus{Bytes: 8, LimitBytes: 9},
+		Rollbacks: &pawlv1.RollbackStatus{ChecksPassed: 10, ChecksFailed: 11, LedgerProblem: "full", Domains: []*pawlv1.Domain{
+			{Name: "core", OpenIncident: 3, Poisoned: []string{"a", "b"}, LastCheck: timestamppb.New(time.Unix(12, 0))},
+		}},
 	})
 	tel.Record(t.Context(), Request{Verb: "list", Served: "upgraded", Code: 200, Duration: time.Second})
 	tel.Record(t.Context(), Request{Verb: "invented", Served: "forwarded", Code: 405})
 	tel.RecordFailover("a", "slow")
+	tel.RecordIncident("core")
 
 	metrics := scrape(tel)
 	for _, want := range []string{
@@ -64,6 +69,14 @@ func TestMetricsKeepTheirNames(t *testing.T) {
 		`pawl_feed_moves_total{reason="lagging"} 6`,
 		`pawl_unprotected_requests_total{reason="opaque",resource="odd?"} 7`,
 		`pawl_missing_permissions 1`,
+		`pawl_incidents_total{domain="core"} 1`,
+		`pawl_incident_open{domain="core"} 1`,
+		`pawl_poisoned_upstreams{domain="core"} 2`,
+		`pawl_last_check_timestamp_seconds{domain="core"} 12`,
+		`pawl_rollback_checks_total{result="passed"} 10`,
+		`pawl_rollback_checks_total{result="failed"} 11`,
+		`pawl_ledger_healthy 0`,
+		`pawl_heartbeat_healthy 1`,
 		`pawl_cache_bytes 8`,
 		`pawl_cache_limit_bytes 9`,
 	} {
@@ -78,7 +91,7 @@ func TestEveryMetricIsDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	names := []string{"pawl_requests_total", "pawl_request_duration_seconds", "pawl_failovers_total"}
+	names := []string{"pawl_requests_total", "pawl_request_duration_seconds", "pawl_failovers_total", "pawl_incidents_total"}
 	for _, m := range statusMetrics {
 		names = append(names, m.name)
 	}

@@ -72,9 +72,10 @@ type GetStatusResponse struct {
 	UnprotectedResources []*UnprotectedResource `protobuf:"bytes,7,rep,name=unprotected_resources,json=unprotectedResources,proto3" json:"unprotected_resources,omitempty"`
 	Sessions             uint32                 `protobuf:"varint,8,opt,name=sessions,proto3" json:"sessions,omitempty"`
 	// Counted since pawl started.
-	Reads         *ReadCounts  `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
-	FeedMoves     []*FeedMoves `protobuf:"bytes,10,rep,name=feed_moves,json=feedMoves,proto3" json:"feed_moves,omitempty"`
-	Cache         *CacheStatus `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
+	Reads         *ReadCounts     `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
+	FeedMoves     []*FeedMoves    `protobuf:"bytes,10,rep,name=feed_moves,json=feedMoves,proto3" json:"feed_moves,omitempty"`
+	Cache         *CacheStatus    `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
+	Rollbacks     *RollbackStatus `protobuf:"bytes,12,opt,name=rollbacks,proto3" json:"rollbacks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +183,13 @@ func (x *GetStatusResponse) GetFeedMoves() []*FeedMoves {
 func (x *GetStatusResponse) GetCache() *CacheStatus {
 	if x != nil {
 		return x.Cache
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetRollbacks() *RollbackStatus {
+	if x != nil {
+		return x.Rollbacks
 	}
 	return nil
 }
@@ -521,12 +529,392 @@ func (x *SetModeResponse) GetUserModes() []*UserMode {
 	return nil
 }
 
+// ListIncidentsRequest has no options.
+type ListIncidentsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIncidentsRequest) Reset() {
+	*x = ListIncidentsRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIncidentsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIncidentsRequest) ProtoMessage() {}
+
+func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
+func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{8}
+}
+
+// ListIncidentsResponse holds every incident that the ledger keeps.
+type ListIncidentsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incidents     []*Incident            `protobuf:"bytes,1,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIncidentsResponse) Reset() {
+	*x = ListIncidentsResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIncidentsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIncidentsResponse) ProtoMessage() {}
+
+func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
+func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListIncidentsResponse) GetIncidents() []*Incident {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
+}
+
+// GetIncidentRequest names an incident.
+type GetIncidentRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetIncidentRequest) Reset() {
+	*x = GetIncidentRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetIncidentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetIncidentRequest) ProtoMessage() {}
+
+func (x *GetIncidentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetIncidentRequest.ProtoReflect.Descriptor instead.
+func (*GetIncidentRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetIncidentRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// GetIncidentResponse may be a few megabytes long.
+type GetIncidentResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incident      *Incident              `protobuf:"bytes,1,opt,name=incident,proto3" json:"incident,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetIncidentResponse) Reset() {
+	*x = GetIncidentResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetIncidentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetIncidentResponse) ProtoMessage() {}
+
+func (x *GetIncidentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetIncidentResponse.ProtoReflect.Descriptor instead.
+func (*GetIncidentResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetIncidentResponse) GetIncident() *Incident {
+	if x != nil {
+		return x.Incident
+	}
+	return nil
+}
+
+// ExportManifestsRequest names an incident.
+type ExportManifestsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportManifestsRequest) Reset() {
+	*x = ExportManifestsRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportManifestsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportManifestsRequest) ProtoMessage() {}
+
+func (x *ExportManifestsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportManifestsRequest.ProtoReflect.Descriptor instead.
+func (*ExportManifestsRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ExportManifestsRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// ExportManifestsResponse may be tens of megabytes long.
+type ExportManifestsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is an object in JSON. They are in an order in which they can be applied.
+	Manifests []string `protobuf:"bytes,1,rep,name=manifests,proto3" json:"manifests,omitempty"`
+	// What is left out and why, for a person.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportManifestsResponse) Reset() {
+	*x = ExportManifestsResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportManifestsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportManifestsResponse) ProtoMessage() {}
+
+func (x *ExportManifestsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportManifestsResponse.ProtoReflect.Descriptor instead.
+func (*ExportManifestsResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ExportManifestsResponse) GetManifests() []string {
+	if x != nil {
+		return x.Manifests
+	}
+	return nil
+}
+
+func (x *ExportManifestsResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// AcknowledgeIncidentRequest names an incident.
+type AcknowledgeIncidentRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Let poisoned upstreams serve, unprotected, while none is clean. It can be added to an earlier acknowledgement.
+	AllowPoisoned bool `protobuf:"varint,2,opt,name=allow_poisoned,json=allowPoisoned,proto3" json:"allow_poisoned,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeIncidentRequest) Reset() {
+	*x = AcknowledgeIncidentRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeIncidentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeIncidentRequest) ProtoMessage() {}
+
+func (x *AcknowledgeIncidentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeIncidentRequest.ProtoReflect.Descriptor instead.
+func (*AcknowledgeIncidentRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *AcknowledgeIncidentRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AcknowledgeIncidentRequest) GetAllowPoisoned() bool {
+	if x != nil {
+		return x.AllowPoisoned
+	}
+	return false
+}
+
+// AcknowledgeIncidentResponse holds the incident afterwards, without its losses and sessions.
+type AcknowledgeIncidentResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Incident *Incident              `protobuf:"bytes,1,opt,name=incident,proto3" json:"incident,omitempty"`
+	// What still stands in clients' way, for a person.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeIncidentResponse) Reset() {
+	*x = AcknowledgeIncidentResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeIncidentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeIncidentResponse) ProtoMessage() {}
+
+func (x *AcknowledgeIncidentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeIncidentResponse.ProtoReflect.Descriptor instead.
+func (*AcknowledgeIncidentResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *AcknowledgeIncidentResponse) GetIncident() *Incident {
+	if x != nil {
+		return x.Incident
+	}
+	return nil
+}
+
+func (x *AcknowledgeIncidentResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 var File_pawl_v1_service_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x14pawl/v1/status.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x93\x04\n" +
+	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x16pawl/v1/incident.proto\x1a\x14pawl/v1/status.proto\"\x12\n" +
+	"\x10GetStatusRequest\"\xca\x04\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x18\n" +
 	"\aserving\x18\x02 \x01(\bR\aserving\x12!\n" +
@@ -541,7 +929,8 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"feed_moves\x18\n" +
 	" \x03(\v2\x12.pawl.v1.FeedMovesR\tfeedMoves\x12*\n" +
-	"\x05cache\x18\v \x01(\v2\x14.pawl.v1.CacheStatusR\x05cache\"\x84\x01\n" +
+	"\x05cache\x18\v \x01(\v2\x14.pawl.v1.CacheStatusR\x05cache\x125\n" +
+	"\trollbacks\x18\f \x01(\v2\x17.pawl.v1.RollbackStatusR\trollbacks\"\x84\x01\n" +
 	"\x13ListSessionsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
@@ -563,12 +952,34 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\x0fSetModeResponse\x12!\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\r.pawl.v1.ModeR\x04mode\x120\n" +
 	"\n" +
-	"user_modes\x18\x02 \x03(\v2\x11.pawl.v1.UserModeR\tuserModes2\xaa\x02\n" +
+	"user_modes\x18\x02 \x03(\v2\x11.pawl.v1.UserModeR\tuserModes\"\x16\n" +
+	"\x14ListIncidentsRequest\"H\n" +
+	"\x15ListIncidentsResponse\x12/\n" +
+	"\tincidents\x18\x01 \x03(\v2\x11.pawl.v1.IncidentR\tincidents\"$\n" +
+	"\x12GetIncidentRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"D\n" +
+	"\x13GetIncidentResponse\x12-\n" +
+	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident\"(\n" +
+	"\x16ExportManifestsRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"S\n" +
+	"\x17ExportManifestsResponse\x12\x1c\n" +
+	"\tmanifests\x18\x01 \x03(\tR\tmanifests\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"S\n" +
+	"\x1aAcknowledgeIncidentRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
+	"\x0eallow_poisoned\x18\x02 \x01(\bR\rallowPoisoned\"h\n" +
+	"\x1bAcknowledgeIncidentResponse\x12-\n" +
+	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings2\xfc\x04\n" +
 	"\rStatusService\x12B\n" +
 	"\tGetStatus\x12\x19.pawl.v1.GetStatusRequest\x1a\x1a.pawl.v1.GetStatusResponse\x12K\n" +
 	"\fListSessions\x12\x1c.pawl.v1.ListSessionsRequest\x1a\x1d.pawl.v1.ListSessionsResponse\x12J\n" +
 	"\vWatchEvents\x12\x1b.pawl.v1.WatchEventsRequest\x1a\x1c.pawl.v1.WatchEventsResponse0\x01\x12<\n" +
-	"\aSetMode\x12\x17.pawl.v1.SetModeRequest\x1a\x18.pawl.v1.SetModeResponseB/Z-github.com/pawl-proxy/pawl/api/pawl/v1;pawlv1b\x06proto3"
+	"\aSetMode\x12\x17.pawl.v1.SetModeRequest\x1a\x18.pawl.v1.SetModeResponse\x12N\n" +
+	"\rListIncidents\x12\x1d.pawl.v1.ListIncidentsRequest\x1a\x1e.pawl.v1.ListIncidentsResponse\x12H\n" +
+	"\vGetIncident\x12\x1b.pawl.v1.GetIncidentRequest\x1a\x1c.pawl.v1.GetIncidentResponse\x12T\n" +
+	"\x0fExportManifests\x12\x1f.pawl.v1.ExportManifestsRequest\x1a .pawl.v1.ExportManifestsResponse\x12`\n" +
+	"\x13AcknowledgeIncident\x12#.pawl.v1.AcknowledgeIncidentRequest\x1a$.pawl.v1.AcknowledgeIncidentResponseB/Z-github.com/pawl-proxy/pawl/api/pawl/v1;pawlv1b\x06proto3"
 
 var (
 	file_pawl_v1_service_proto_rawDescOnce sync.Once
@@ -582,54 +993,76 @@ func file_pawl_v1_service_proto_rawDescGZIP() []byte {
 	return file_pawl_v1_service_proto_rawDescData
 }
 
-var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_pawl_v1_service_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),     // 0: pawl.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),    // 1: pawl.v1.GetStatusResponse
-	(*ListSessionsRequest)(nil),  // 2: pawl.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil), // 3: pawl.v1.ListSessionsResponse
-	(*WatchEventsRequest)(nil),   // 4: pawl.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),  // 5: pawl.v1.WatchEventsResponse
-	(*SetModeRequest)(nil),       // 6: pawl.v1.SetModeRequest
-	(*SetModeResponse)(nil),      // 7: pawl.v1.SetModeResponse
-	(Mode)(0),                    // 8: pawl.v1.Mode
-	(*UserMode)(nil),             // 9: pawl.v1.UserMode
-	(*Upstream)(nil),             // 10: pawl.v1.Upstream
-	(*MissingPermission)(nil),    // 11: pawl.v1.MissingPermission
-	(*UnprotectedResource)(nil),  // 12: pawl.v1.UnprotectedResource
-	(*ReadCounts)(nil),           // 13: pawl.v1.ReadCounts
-	(*FeedMoves)(nil),            // 14: pawl.v1.FeedMoves
-	(*CacheStatus)(nil),          // 15: pawl.v1.CacheStatus
-	(*Session)(nil),              // 16: pawl.v1.Session
-	(*Event)(nil),                // 17: pawl.v1.Event
+	(*GetStatusRequest)(nil),            // 0: pawl.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),           // 1: pawl.v1.GetStatusResponse
+	(*ListSessionsRequest)(nil),         // 2: pawl.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),        // 3: pawl.v1.ListSessionsResponse
+	(*WatchEventsRequest)(nil),          // 4: pawl.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),         // 5: pawl.v1.WatchEventsResponse
+	(*SetModeRequest)(nil),              // 6: pawl.v1.SetModeRequest
+	(*SetModeResponse)(nil),             // 7: pawl.v1.SetModeResponse
+	(*ListIncidentsRequest)(nil),        // 8: pawl.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil),       // 9: pawl.v1.ListIncidentsResponse
+	(*GetIncidentRequest)(nil),          // 10: pawl.v1.GetIncidentRequest
+	(*GetIncidentResponse)(nil),         // 11: pawl.v1.GetIncidentResponse
+	(*ExportManifestsRequest)(nil),      // 12: pawl.v1.ExportManifestsRequest
+	(*ExportManifestsResponse)(nil),     // 13: pawl.v1.ExportManifestsResponse
+	(*AcknowledgeIncidentRequest)(nil),  // 14: pawl.v1.AcknowledgeIncidentRequest
+	(*AcknowledgeIncidentResponse)(nil), // 15: pawl.v1.AcknowledgeIncidentResponse
+	(Mode)(0),                           // 16: pawl.v1.Mode
+	(*UserMode)(nil),                    // 17: pawl.v1.UserMode
+	(*Upstream)(nil),                    // 18: pawl.v1.Upstream
+	(*MissingPermission)(nil),           // 19: pawl.v1.MissingPermission
+	(*UnprotectedResource)(nil),         // 20: pawl.v1.UnprotectedResource
+	(*ReadCounts)(nil),                  // 21: pawl.v1.ReadCounts
+	(*FeedMoves)(nil),                   // 22: pawl.v1.FeedMoves
+	(*CacheStatus)(nil),                 // 23: pawl.v1.CacheStatus
+	(*RollbackStatus)(nil),              // 24: pawl.v1.RollbackStatus
+	(*Session)(nil),                     // 25: pawl.v1.Session
+	(*Event)(nil),                       // 26: pawl.v1.Event
+	(*Incident)(nil),                    // 27: pawl.v1.Incident
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
-	8,  // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
-	9,  // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
-	10, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
-	11, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
-	12, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
-	13, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
-	14, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
-	15, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
-	16, // 8: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	17, // 9: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	8,  // 10: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	8,  // 11: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	9,  // 12: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	0,  // 13: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 14: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 15: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 16: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	1,  // 17: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 18: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 19: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 20: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	17, // [17:21] is the sub-list for method output_type
-	13, // [13:17] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	16, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
+	17, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
+	18, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
+	19, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
+	20, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
+	21, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
+	22, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
+	23, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
+	24, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
+	25, // 9: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	26, // 10: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	16, // 11: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	16, // 12: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	17, // 13: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	27, // 14: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
+	27, // 15: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
+	27, // 16: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
+	0,  // 17: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 18: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 19: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	6,  // 20: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	8,  // 21: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
+	10, // 22: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
+	12, // 23: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
+	14, // 24: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
+	1,  // 25: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 26: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 27: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	7,  // 28: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	9,  // 29: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
+	11, // 30: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
+	13, // 31: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
+	15, // 32: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
+	25, // [25:33] is the sub-list for method output_type
+	17, // [17:25] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }
@@ -637,6 +1070,7 @@ func file_pawl_v1_service_proto_init() {
 	if File_pawl_v1_service_proto != nil {
 		return
 	}
+	file_pawl_v1_incident_proto_init()
 	file_pawl_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -644,7 +1078,7 @@ func file_pawl_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_service_proto_rawDesc), len(file_pawl_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,10 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	StatusService_GetStatus_FullMethodName    = "/pawl.v1.StatusService/GetStatus"
-	StatusService_ListSessions_FullMethodName = "/pawl.v1.StatusService/ListSessions"
-	StatusService_WatchEvents_FullMethodName  = "/pawl.v1.StatusService/WatchEvents"
-	StatusService_SetMode_FullMethodName      = "/pawl.v1.StatusService/SetMode"
+	StatusService_GetStatus_FullMethodName           = "/pawl.v1.StatusService/GetStatus"
+	StatusService_ListSessions_FullMethodName        = "/pawl.v1.StatusService/ListSessions"
+	StatusService_WatchEvents_FullMethodName         = "/pawl.v1.StatusService/WatchEvents"
+	StatusService_SetMode_FullMethodName             = "/pawl.v1.StatusService/SetMode"
+	StatusService_ListIncidents_FullMethodName       = "/pawl.v1.StatusService/ListIncidents"
+	StatusService_GetIncident_FullMethodName         = "/pawl.v1.StatusService/GetIncident"
+	StatusService_ExportManifests_FullMethodName     = "/pawl.v1.StatusService/ExportManifests"
+	StatusService_AcknowledgeIncident_FullMethodName = "/pawl.v1.StatusService/AcknowledgeIncident"
 )
 
 // StatusServiceClient is the client API for StatusService service.
@@ -44,6 +48,15 @@ type StatusServiceClient interface {
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
 	// SetMode changes the mode until pawl restarts. It needs /pawl/admin.
 	SetMode(ctx context.Context, in *SetModeRequest, opts ...grpc.CallOption) (*SetModeResponse, error)
+	// ListIncidents lists incidents by id, without their losses and sessions.
+	ListIncidents(ctx context.Context, in *ListIncidentsRequest, opts ...grpc.CallOption) (*ListIncidentsResponse, error)
+	// GetIncident gives one incident's whole account. It waits briefly for a survey that is under way.
+	GetIncident(ctx context.Context, in *GetIncidentRequest, opts ...grpc.CallOption) (*GetIncidentResponse, error)
+	// ExportManifests gives the cached copies of an incident's lost objects, of those that the caller may get. It needs
+	// /pawl/admin.
+	ExportManifests(ctx context.Context, in *ExportManifestsRequest, opts ...grpc.CallOption) (*ExportManifestsResponse, error)
+	// AcknowledgeIncident lifts an incident's fence and starts a new epoch. Repeating it is harmless. It needs /pawl/admin.
+	AcknowledgeIncident(ctx context.Context, in *AcknowledgeIncidentRequest, opts ...grpc.CallOption) (*AcknowledgeIncidentResponse, error)
 }
 
 type statusServiceClient struct {
@@ -103,6 +116,46 @@ func (c *statusServiceClient) SetMode(ctx context.Context, in *SetModeRequest, o
 	return out, nil
 }
 
+func (c *statusServiceClient) ListIncidents(ctx context.Context, in *ListIncidentsRequest, opts ...grpc.CallOption) (*ListIncidentsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListIncidentsResponse)
+	err := c.cc.Invoke(ctx, StatusService_ListIncidents_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *statusServiceClient) GetIncident(ctx context.Context, in *GetIncidentRequest, opts ...grpc.CallOption) (*GetIncidentResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetIncidentResponse)
+	err := c.cc.Invoke(ctx, StatusService_GetIncident_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *statusServiceClient) ExportManifests(ctx context.Context, in *ExportManifestsRequest, opts ...grpc.CallOption) (*ExportManifestsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExportManifestsResponse)
+	err := c.cc.Invoke(ctx, StatusService_ExportManifests_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *statusServiceClient) AcknowledgeIncident(ctx context.Context, in *AcknowledgeIncidentRequest, opts ...grpc.CallOption) (*AcknowledgeIncidentResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcknowledgeIncidentResponse)
+	err := c.cc.Invoke(ctx, StatusService_AcknowledgeIncident_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // StatusServiceServer is the server API for StatusService service.
 // All implementations must embed UnimplementedStatusServiceServer
 // for forward compatibility.
@@ -122,6 +175,15 @@ type StatusServiceServer interface {
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
 	// SetMode changes the mode until pawl restarts. It needs /pawl/admin.
 	SetMode(context.Context, *SetModeRequest) (*SetModeResponse, error)
+	// ListIncidents lists incidents by id, without their losses and sessions.
+	ListIncidents(context.Context, *ListIncidentsRequest) (*ListIncidentsResponse, error)
+	// GetIncident gives one incident's whole account. It waits briefly for a survey that is under way.
+	GetIncident(context.Context, *GetIncidentRequest) (*GetIncidentResponse, error)
+	// ExportManifests gives the cached copies of an incident's lost objects, of those that the caller may get. It needs
+	// /pawl/admin.
+	ExportManifests(context.Context, *ExportManifestsRequest) (*ExportManifestsResponse, error)
+	// AcknowledgeIncident lifts an incident's fence and starts a new epoch. Repeating it is harmless. It needs /pawl/admin.
+	AcknowledgeIncident(context.Context, *AcknowledgeIncidentRequest) (*AcknowledgeIncidentResponse, error)
 	mustEmbedUnimplementedStatusServiceServer()
 }
 
@@ -143,6 +205,18 @@ func (UnimplementedStatusServiceServer) WatchEvents(*WatchEventsRequest, grpc.Se
 }
 func (UnimplementedStatusServiceServer) SetMode(context.Context, *SetModeRequest) (*SetModeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetMode not implemented")
+}
+func (UnimplementedStatusServiceServer) ListIncidents(context.Context, *ListIncidentsRequest) (*ListIncidentsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListIncidents not implemented")
+}
+func (UnimplementedStatusServiceServer) GetIncident(context.Context, *GetIncidentRequest) (*GetIncidentResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetIncident not implemented")
+}
+func (UnimplementedStatusServiceServer) ExportManifests(context.Context, *ExportManifestsRequest) (*ExportManifestsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExportManifests not implemented")
+}
+func (UnimplementedStatusServiceServer) AcknowledgeIncident(context.Context, *AcknowledgeIncidentRequest) (*AcknowledgeIncidentResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcknowledgeIncident not implemented")
 }
 func (UnimplementedStatusServiceServer) mustEmbedUnimplementedStatusServiceServer() {}
 func (UnimplementedStatusServiceServer) testEmbeddedByValue()                       {}
@@ -230,6 +304,78 @@ func _StatusService_SetMode_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StatusService_ListIncidents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListIncidentsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).ListIncidents(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_ListIncidents_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).ListIncidents(ctx, req.(*ListIncidentsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StatusService_GetIncident_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetIncidentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).GetIncident(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_GetIncident_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).GetIncident(ctx, req.(*GetIncidentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StatusService_ExportManifests_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExportManifestsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).ExportManifests(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_ExportManifests_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).ExportManifests(ctx, req.(*ExportManifestsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StatusService_AcknowledgeIncident_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcknowledgeIncidentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).AcknowledgeIncident(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_AcknowledgeIncident_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).AcknowledgeIncident(ctx, req.(*AcknowledgeIncidentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // StatusService_ServiceDesc is the grpc.ServiceDesc for StatusService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -248,6 +394,22 @@ var StatusService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetMode",
 			Handler:    _StatusService_SetMode_Handler,
+		},
+		{
+			MethodName: "ListIncidents",
+			Handler:    _StatusService_ListIncidents_Handler,
+		},
+		{
+			MethodName: "GetIncident",
+			Handler:    _StatusService_GetIncident_Handler,
+		},
+		{
+			MethodName: "ExportManifests",
+			Handler:    _StatusService_ExportManifests_Handler,
+		},
+		{
+			MethodName: "AcknowledgeIncident",
+			Handler:    _StatusService_AcknowledgeIncident_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

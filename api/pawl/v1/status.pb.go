@@ -669,6 +669,8 @@ type Event struct {
 	User          string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	Resource      string `protobuf:"bytes,5,opt,name=resource,proto3" json:"resource,omitempty"`
 	Upstream      string `protobuf:"bytes,6,opt,name=upstream,proto3" json:"upstream,omitempty"`
+	Incident      uint64 `protobuf:"varint,7,opt,name=incident,proto3" json:"incident,omitempty"`
+	Domain        string `protobuf:"bytes,8,opt,name=domain,proto3" json:"domain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -741,6 +743,20 @@ func (x *Event) GetResource() string {
 func (x *Event) GetUpstream() string {
 	if x != nil {
 		return x.Upstream
+	}
+	return ""
+}
+
+func (x *Event) GetIncident() uint64 {
+	if x != nil {
+		return x.Incident
+	}
+	return 0
+}
+
+func (x *Event) GetDomain() string {
+	if x != nil {
+		return x.Domain
 	}
 	return ""
 }
@@ -1068,14 +1084,16 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\x05Floor\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x18\n" +
-	"\aunknown\x18\x03 \x01(\bR\aunknown\"\xb1\x01\n" +
+	"\aunknown\x18\x03 \x01(\bR\aunknown\"\xe5\x01\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x1a\n" +
 	"\bresource\x18\x05 \x01(\tR\bresource\x12\x1a\n" +
-	"\bupstream\x18\x06 \x01(\tR\bupstream\"\xba\x01\n" +
+	"\bupstream\x18\x06 \x01(\tR\bupstream\x12\x1a\n" +
+	"\bincident\x18\a \x01(\x04R\bincident\x12\x16\n" +
+	"\x06domain\x18\b \x01(\tR\x06domain\"\xba\x01\n" +
 	"\vCacheStatus\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x1f\n" +
 	"\vlimit_bytes\x18\x02 \x01(\x04R\n" +

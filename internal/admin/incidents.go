@@ -1,0 +1,96 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/ledger"
+)
+
+// Incidents are those that the guard knows. An unknown id is ledger.ErrUnknownIncident.
+type Incidents interface {
+	Incidents() []ledger.Incident
+	Incident(ctx context.Context, id uint64) (ledger.Incident, error)
+	// Acknowledge also returns warnings for the person who asked.
+	Acknowledge(ctx context.Context, id uint64, by string, allowPoisoned bool) (ledger.Incident, []string, error)
+}
+
+var errNoID = invalid("id", "is required")
+
+func (s *service) ListIncidents(context.Context, *pawlv1.ListIncidentsRequest) (*pawlv1.ListIncidentsResponse, error) {
+	return &pawlv1.ListIncidentsResponse{Incidents: Summarize(s.incidents.Incidents()...)}, nil
+}
+
+func (s *service) GetIncident(ctx context.Context, request *pawlv1.GetIncidentRequest) (*pawlv1.GetIncidentResponse, error) {
+	incident, err := s.incident(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return &pawlv1.GetIncidentResponse{Incident: Describe(incident)}, nil
+}
+
+func (s *service) AcknowledgeIncident(ctx context.Context, request *pawlv1.AcknowledgeIncidentRequest) (*pawlv1.AcknowledgeIncidentResponse, error) {
+	if request.GetId() == 0 {
+		return nil, errNoID
+	}
+	incident, warnings, err := s.incidents.Acknowledge(ctx, request.GetId(), callerOf(ctx).user, request.GetAllowPoisoned())
+	if err != nil {
+		return nil, incidentError(err)
+	}
+	return &pawlv1.AcknowledgeIncidentResponse{Incident: Summarize(incident)[0], Warnings: warnings}, nil
+}
+
+func (s *service) incident(ctx context.Context, id uint64) (ledger.Incident, error) {
+	if id == 0 {
+		return ledger.Incident{}, errNoID
+	}
+	incident, err := s.incidents.Incident(ctx, id)
+	return incident, incidentError(err)
+}
+
+func incidentError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ledger.ErrUnknownIncident):
+		return status.Error(codes.NotFound, err.Error())
+	}
+	return status.Error(codes.Unavailable, err.Error())
+}
+
+// Describe gives an incident's whole account.
+func Describe(i ledger.Incident) *pawlv1.Incident {
+	described := Summarize(i)[0]
+	described.Sessions = slices.Clone(i.Sessions)
+	for _, loss := range i.Lost {
+		described.Losses = append(described.Losses, &pawlv1.Loss{
+			Fate: string(loss.Fate), Resource: loss.Object.Resource.String(), Namespace: loss.Object.Namespace, Name: loss.Object.Name,
+			RecordedUid: loss.Recorded.UID, RecordedRevision: uint64(loss.Recorded.Revision),
+			FoundUid: loss.Found.UID, FoundRevision: uint64(loss.Found.Revision),
+		})
+	}
+	return described
+}
+
+// Summarize leaves out the losses and the sessions, of which there may be thousands.
+func Summarize(incidents ...ledger.Incident) []*pawlv1.Incident {
+	summaries := make([]*pawlv1.Incident, len(incidents))
+	for n, i := range incidents {
+		summaries[n] = &pawlv1.Incident{
+			Id: i.ID, Domain: i.Domain, Open: i.Open(), Opened: Timestamp(i.Opened), LastGood: Timestamp(i.LastGood),
+			Summary:   i.Extent(),
+			Evidence:  &pawlv1.Evidence{Kind: string(i.Evidence.Kind), Upstream: i.Evidence.Upstream, Description: i.Evidence.String()},
+			HighWater: uint64(i.HighWater), Survived: uint64(i.Survived), Surveyed: i.Surveyed, LossCount: uint32(len(i.Lost)),
+			Gaps: slices.Clone(i.Gaps), Poisoned: slices.Clone(i.Poisoned), NextSteps: i.NextSteps(),
+		}
+		if !i.Open() {
+			summaries[n].Acknowledgement = &pawlv1.Acknowledgement{Time: Timestamp(i.Ack.Time), By: i.Ack.By, AllowPoisoned: i.Ack.AllowPoisoned}
+		}
+	}
+	return summaries
+}

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/manifests"
+	"github.com/pawl-proxy/pawl/internal/statedir"
+)
+
+// connectWithLedgers also finds the ledgers of pawls that have stopped, since "pawl run" may end with its incident open.
+func (f *remoteFlags) connectWithLedgers(ctx context.Context) (targets, error) {
+	if f.server != "" || f.pods != (podFlags{}) {
+		return f.connect(ctx)
+	}
+	state, err := f.state.locate()
+	if err != nil {
+		return nil, err
+	}
+	if state.dir == nil {
+		return nil, state.notRunning()
+	}
+	paths, err := state.dir.Ledgers()
+	if err != nil {
+		return nil, err
+	}
+	ts, err := f.connectToLocal(state)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range paths {
+		if !slices.ContainsFunc(state.running, func(r statedir.Record) bool { return r.Ledger == filepath.Base(path) }) {
+			ts = append(ts, target{StatusServiceClient: stoppedPawl{path: path}, name: filepath.Base(path)})
+		}
+	}
+	if len(ts) == 0 {
+		return nil, state.notRunning()
+	}
+	return ts, nil
+}
+
+// stoppedPawl answers the calls about incidents, and no others, from a ledger.
+type stoppedPawl struct {
+	pawlv1.StatusServiceClient
+	path string
+}
+
+// inLedger holds the ledger only for one call, so that a pawl can start while a person reads.
+func inLedger[T any](path string, use func(*ledger.File) (T, error)) (result T, err error) {
+	file, err := ledger.Open(path)
+	if err != nil {
+		return result, err
+	}
+	result, err = use(file)
+	return result, errors.Join(err, file.Close())
+}
+
+func (s stoppedPawl) incidents(ctx context.Context) ([]ledger.Incident, error) {
+	return inLedger(s.path, func(file *ledger.File) ([]ledger.Incident, error) { return file.Incidents(ctx) })
+}
+
+func (s stoppedPawl) ListIncidents(ctx context.Context, _ *pawlv1.ListIncidentsRequest, _ ...grpc.CallOption) (*pawlv1.ListIncidentsResponse, error) {
+	incidents, err := s.incidents(ctx)
+	return &pawlv1.ListIncidentsResponse{Incidents: admin.Summarize(incidents...)}, err
+}
+
+func (s stoppedPawl) incident(ctx context.Context, id uint64) (ledger.Incident, error) {
+	incidents, err := s.incidents(ctx)
+	if err != nil {
+		return ledger.Incident{}, err
+	}
+	return ledger.Find(incidents, id)
+}
+
+func (s stoppedPawl) GetIncident(ctx context.Context, request *pawlv1.GetIncidentRequest, _ ...grpc.CallOption) (*pawlv1.GetIncidentResponse, error) {
+	incident, err := s.incident(ctx, request.GetId())
+	return &pawlv1.GetIncidentResponse{Incident: admin.Describe(incident)}, err
+}
+
+// ExportManifests leaves nothing out: whoever can read the state directory is the owner.
+func (s stoppedPawl) ExportManifests(
+	ctx context.Context, request *pawlv1.ExportManifestsRequest, _ ...grpc.CallOption,
+) (*pawlv1.ExportManifestsResponse, error) {
+	incident, err := s.incident(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return admin.Export(ctx, manifests.In(filepath.Dir(s.path)), incident, func(context.Context, manifests.Object) (bool, error) { return true, nil })
+}
+
+func (s stoppedPawl) AcknowledgeIncident(
+	ctx context.Context, request *pawlv1.AcknowledgeIncidentRequest, _ ...grpc.CallOption,
+) (*pawlv1.AcknowledgeIncidentResponse, error) {
+	ack := ledger.Ack{Time: time.Now().UTC(), By: "a local user", AllowPoisoned: request.GetAllowPoisoned()}
+	if me, err := user.Current(); err == nil {
+		ack.By = "the local user " + me.Username
+	}
+	incident, err := inLedger(s.path, func(file *ledger.File) (ledger.Incident, error) {
+		return ledger.Acknowledge(ctx, file, request.GetId(), ack)
+	})
+	response := &pawlv1.AcknowledgeIncidentResponse{Incident: admin.Summarize(incident)[0]}
+	if !incident.Ack.AllowPoisoned {
+		response.Warnings = incident.NextSteps()
+	}
+	return response, err
+}
