@@ -66,7 +66,7 @@ func TestMemoryIsBounded(t *testing.T) {
 			var answer *Answer
 			for range busyReads + 1 {
 				answer = r.read("namespaces/"+namespace+"/pods", quorum())
-				synctest.Wait()
+				time.Sleep(2 * listTakes)
 				equal(t, true, r.Status().Memory <= limit)
 			}
 			return answer != nil
