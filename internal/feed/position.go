@@ -58,24 +58,28 @@ func (p *position) skipTo(revision consistency.Revision) {
 	}
 }
 
-// resume returns the revision from which a new stream must start, and expects
-// that stream to repeat what was delivered after it.
-func (p *position) resume() consistency.Revision {
-	p.replay = nil
+// whole returns the last revision that is known to be wholly delivered.
+func (p *position) whole() consistency.Revision {
 	// A watch from 0 would open with the current state.
 	if len(p.delivered) == 0 || p.revision <= 1 {
 		return p.revision
 	}
+	return p.revision - 1
+}
+
+// resume returns the revision from which a new stream must start, and expects
+// that stream to repeat what was delivered after it.
+func (p *position) resume() consistency.Revision {
 	p.replay = map[eventKey]int{}
 	for _, key := range p.delivered {
 		p.replay[key]++
 	}
-	return p.revision - 1
+	return p.whole()
 }
 
 // fork returns a copy for another stream, as far on as it can safely be. Nothing up to vouched remains to be delivered.
-func (p *position) fork(vouched consistency.Revision) position {
-	fork := position{revision: p.revision, delivered: slices.Clone(p.delivered)}
+func (p *position) fork(vouched consistency.Revision) *position {
+	fork := &position{revision: p.revision, delivered: slices.Clone(p.delivered)}
 	fork.skipTo(vouched)
 	fork.complete()
 	return fork

@@ -70,7 +70,7 @@ func (c cohort) recheck(horizon consistency.Revision) {
 			m.tries.Add(1)
 		}
 		switch {
-		case err == nil && have <= m.settled():
+		case err == nil && have <= m.fork().whole():
 			// There is nothing that the stream could have missed.
 			m.checked.Store(int64(m.group.tracker.now()))
 			continue
@@ -102,6 +102,12 @@ func (f *Feed) settled() consistency.Revision {
 	return max(f.position.revision, f.vouched)
 }
 
+func (f *Feed) fork() *position {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.position.fork(f.vouched)
+}
+
 // run ends with the feed at the latest.
 func (r recheck) run() {
 	defer r.rechecking.Store(false)
@@ -131,9 +137,7 @@ func (r recheck) run() {
 
 // sideWatch asks one upstream after another, until one has the history.
 func (r recheck) sideWatch() (seen glimpse, answered bool) {
-	var at position
-	r.update(func() { at = r.position.fork(r.vouched) })
-	spec := r.spec
+	at, spec := r.fork(), r.spec
 	spec.Header = upstream.MetadataOnly(true)
 	spec.Vet = func(ctx context.Context, link *upstream.Link) error {
 		if have, err := r.prober().reach(link, r.target); err == nil && have < r.target {
@@ -141,20 +145,25 @@ func (r recheck) sideWatch() (seen glimpse, answered bool) {
 		}
 		return r.spec.vet(ctx, link)
 	}
-	for route := r.group.tracker.pool.Route(spec.Request(at.resume(), bookmarkTimeout), nil); route.Left() > 0 && r.ctx.Err() == nil; {
+	tracker := r.group.tracker
+	var lacking []*upstream.Link
+	for route := tracker.pool.Route(spec.Request(at.whole(), bookmarkTimeout), nil); route.Left() > 0 && r.ctx.Err() == nil; {
 		ctx, cancel := context.WithTimeout(r.ctx, bookmarkTimeout+openTimeout)
 		resp, err := route.Next(ctx)
 		var news glimpse
 		if err == nil {
 			at.resume()
-			news, err = firstNews(resp, at)
+			news, err = firstNews(resp, *at)
 		}
 		cancel()
 		switch {
 		case err == nil && !news.expired:
+			for _, link := range lacking {
+				tracker.shun(link)
+			}
 			return news, true
 		case err == nil:
-			seen = news
+			seen, lacking = news, append(lacking, resp.Link)
 		case resp != nil:
 			// Asking again soon would only add to the refusals.
 			return seen, true

@@ -22,6 +22,9 @@ const (
 	searchTimeout = 4 * time.Second
 	// searchPause separates two rounds over the upstreams.
 	searchPause = 500 * time.Millisecond
+	// sharedRounds is how often a displaced feed looks for its history behind a single
+	// address, where a crowd of feeds fills the good links as fast as they are dialed.
+	sharedRounds = 3
 	// provenAfter is how long a stream must last to count as good without having sent anything.
 	provenAfter = 2 * time.Second
 )
@@ -52,8 +55,11 @@ type search struct {
 	left     *upstream.Link
 	deadline time.Time
 	route    *upstream.Route
+	rounds   int
 	// verdict is how the feed ends if no upstream in this round does better.
 	verdict error
+	// displaced is set if the stream that was left had not itself ended with an error.
+	displaced bool
 	// behind is set once an apiserver has been found to lack the missed event too.
 	behind bool
 }
@@ -71,11 +77,14 @@ func (f *Feed) resume(cause error) error {
 	failed, lasted := errors.As(cause, &status), time.Since(old.Sent)
 	fresh := f.search == nil || errors.As(evicted, new(*eviction)) || lasted > provenAfter && (!failed || lasted > searchTimeout)
 	if fresh {
-		f.search = &search{eviction: why(cause, evicted), left: old.Link, deadline: time.Now().Add(searchTimeout)}
+		f.search = &search{eviction: why(cause, evicted), left: old.Link, deadline: time.Now().Add(searchTimeout), displaced: !failed}
 	}
 	s := f.search
 	if failed && !expired(s.verdict) {
 		s.verdict = status
+	}
+	if s.displaced && expired(cause) {
+		f.group.tracker.shun(old.Link)
 	}
 	if f.position.lost {
 		return cmp.Or(s.verdict, io.EOF)
@@ -139,6 +148,7 @@ func (f *Feed) nextRound(s *search) error {
 	if s.missed > 0 {
 		req.Vet = f.vetReached(s)
 	}
+	s.rounds++
 	s.route = f.group.tracker.pool.Route(req, s.left)
 	return nil
 }
@@ -150,6 +160,8 @@ func (f *Feed) afterRound(s *search) error {
 	switch late := time.Now().After(s.deadline); {
 	case closer:
 		s.verdict = nil
+		return nil
+	case expired(s.verdict) && s.displaced && s.rounds < sharedRounds && f.group.tracker.pool.Shared():
 		return nil
 	case s.verdict != nil:
 		return s.verdict

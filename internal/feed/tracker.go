@@ -150,6 +150,14 @@ func (t *Tracker) mayAskForHistory() bool {
 	return lost > 0 && t.now()-lost < 2*probeInterval || t.historyChecks.Allow()
 }
 
+// shun gives up a link that lacks history which another has. Behind a single
+// address such links never fill up, and would come to take all of a route's attempts.
+func (t *Tracker) shun(link *upstream.Link) {
+	if t.pool.Shared() {
+		link.Retire()
+	}
+}
+
 // now is a monotonic time, above 0, that fits an atomic integer.
 func (t *Tracker) now() time.Duration { return time.Since(t.began) + 1 }
 
