@@ -44,8 +44,12 @@ func (p *Proxy) wireStatus() (err error) {
 		Events: &p.status.events, TLS: p.tls.Config(), Tracing: p.status.telemetry.TraceGRPC(), Log: p.log,
 	})
 	p.tasks = append(p.tasks,
-		func(ctx context.Context) error { return server.Serve(ctx, grpcListener) },
-		func(ctx context.Context) error { return p.serveMetrics(ctx, metricsListener) })
+		func(ctx context.Context) error {
+			return server.Serve(ctx, limitConnections(grpcListener, maxAdminConnections))
+		},
+		func(ctx context.Context) error {
+			return p.serveMetrics(ctx, limitConnections(metricsListener, maxAdminConnections))
+		})
 	p.background(p.reportUpstreams)
 	return p.announce(grpcListener.Addr(), metricsListener.Addr())
 }

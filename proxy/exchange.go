@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -74,6 +75,7 @@ type exchange struct {
 
 	fence  admission
 	report report
+	claim  claim
 }
 
 func parse(w http.ResponseWriter, r *http.Request) *exchange {
@@ -83,7 +85,8 @@ func parse(w http.ResponseWriter, r *http.Request) *exchange {
 		// The apiserver will say what is wrong with it.
 		x.info = &request.RequestInfo{Path: r.URL.Path}
 	}
-	x.resource = schema.GroupResource{Group: x.info.APIGroup, Resource: x.info.Resource}
+	// These become keys of tables, which must not keep the whole URL alive.
+	x.resource = schema.GroupResource{Group: strings.Clone(x.info.APIGroup), Resource: strings.Clone(x.info.Resource)}
 	x.kind = kindOf(r.Method, x.info)
 	return x
 }

@@ -50,7 +50,7 @@ func (p *Proxy) request(x *exchange) *upstream.Request {
 	}
 	return &upstream.Request{
 		Method: x.r.Method, URL: x.r.URL, Header: header, Credential: x.caller.Credential,
-		Resource: x.resource, Urgent: x.resource == leases && x.kind != kindList && x.kind != kindWatch,
+		Resource: x.resource, Urgent: x.isLease(),
 		Vet: p.vet(x),
 	}
 }
@@ -63,6 +63,7 @@ func (x *exchange) writeHeader(code int, header http.Header) {
 	if x.served != "" {
 		out.Set("Pawl-Read", x.served)
 	}
+	x.boundAnswer()
 	x.w.WriteHeader(code)
 }
 

@@ -23,6 +23,7 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	p.reportStart(x)
 	defer p.reportEnd(x)
 	defer p.logPanic()
+	defer x.claim.release()
 
 	err := p.answer(x)
 	if x.w.code == http.StatusUnauthorized {
@@ -46,7 +47,13 @@ func (p *Proxy) answer(x *exchange) error {
 	if p.upstreams.Looped(x.r.Header) {
 		return errLoop
 	}
+	if err := x.checkSize(); err != nil {
+		return err
+	}
 	if err := p.identify(x); err != nil {
+		return err
+	}
+	if err := p.limits.enter(x); err != nil {
 		return err
 	}
 	if x.caller.User != "" {
@@ -84,6 +91,9 @@ func (p *Proxy) identify(x *exchange) (err error) {
 		return err
 	}
 	if x.caller.User == "" && x.info.IsResourceRequest {
+		if err := p.limits.enter(x); err != nil {
+			return err
+		}
 		err = p.authenticate(x)
 	}
 	x.observe = p.modes.Observed(x.caller.User)

@@ -47,6 +47,7 @@ type Proxy struct {
 	sessions   *session.Table
 	modes      *session.Modes
 	streams    streams
+	limits     *limits
 
 	status status
 	guard  *guard.Guard
@@ -73,6 +74,7 @@ func New(config Config) (*Proxy, error) {
 		config: config, log: config.Log, draining: make(chan struct{}),
 		sessions: session.NewTable(maxIdleSessions),
 		lists:    upstream.NewListLimit(maxListsPerResource, maxLists),
+		limits:   newLimits(config.Log),
 	}
 	for _, wire := range []func() error{
 		p.wireUpstreams, p.wireListener, p.wireState, p.wireIdentity, p.wireFence, p.wireCache, p.wireStatus,

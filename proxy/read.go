@@ -113,6 +113,9 @@ func (p *Proxy) forwardRead(x *exchange, r reading) error {
 		return err
 	}
 	defer resp.Body.Close()
+	if err := p.limits.holdAnswer(x, resp.Head); err != nil {
+		return err
+	}
 	if err := p.answered(x, r, resp); err != nil {
 		return err
 	}

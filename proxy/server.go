@@ -25,8 +25,8 @@ func (p *Proxy) serve(ctx context.Context) error {
 	server := &http.Server{
 		Handler:   p.status.telemetry.Trace(http.HandlerFunc(p.handle)),
 		TLSConfig: p.tls.Config(),
-		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
-			return withGuardConn(context.WithValue(ctx, connKey{}, new(session.Conn)))
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return withGuardConn(context.WithValue(markSurplus(ctx, conn), connKey{}, new(session.Conn)))
 		},
 		// As kube-apiserver has them.
 		ReadHeaderTimeout: 32 * time.Second,
@@ -36,7 +36,7 @@ func (p *Proxy) serve(ctx context.Context) error {
 		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.ServeTLS(p.listener, "", "") }()
+	go func() { failed <- server.ServeTLS(limitConnections(p.listener, connectionLimit()), "", "") }()
 
 	var err error
 	select {

@@ -36,6 +36,7 @@ func (p *Proxy) write(x *exchange) error {
 		return err
 	}
 	p.recordWrite(x, req, resp)
+	_ = p.limits.holdAnswer(x, resp.Head) // it refuses no write
 	return x.relay(resp)
 }
 

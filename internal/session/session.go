@@ -2,6 +2,7 @@ package session
 
 import (
 	"container/list"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,7 +56,10 @@ type Info struct {
 func (s *Session) Touch(userAgent string, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.userAgent = userAgent[:min(len(userAgent), maxUserAgent)]
+	s.userAgent = userAgent
+	if len(userAgent) > maxUserAgent {
+		s.userAgent = strings.Clone(userAgent[:maxUserAgent]) // or the rest would stay alive
+	}
 	s.lastSeen = now
 }
 
