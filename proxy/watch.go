@@ -45,7 +45,11 @@ func (p *Proxy) watch(x *exchange) error {
 		p.unprotected(x, opaqueRevision)
 		return p.watchAsAsked(x, r)
 	}
-	return p.startWatch(x, r)
+	err := p.startWatch(x, r)
+	if x.w.code == 0 && x.ctx.Err() != nil && !errors.As(err, new(*apierrors.StatusError)) {
+		return retryable("no apiserver started the watch in time")
+	}
+	return err
 }
 
 func (p *Proxy) startWatch(x *exchange, r reading) error {

@@ -18,7 +18,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -61,7 +60,7 @@ type Pool struct {
 	dialer    *dialer
 	upstreams []*Upstream
 	shared    bool // one address, perhaps a balancer's
-	hedges    *rate.Limiter
+	hedges    hedgeBudget
 	scouts    scouts
 
 	ctx  context.Context // ends with Run; dials outlive the requests that start them
@@ -74,7 +73,7 @@ func New(options Options) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{options: options, id: rand.Text(), dialer: dialer, hedges: rate.NewLimiter(hedgesPerSecond, hedgesPerSecond)}
+	p := &Pool{options: options, id: rand.Text(), dialer: dialer}
 	defaultTLS := len(options.URLs) > 1 || options.URLs[0] != options.Cluster.Host || rest.IsConfigTransportTLS(*options.Cluster)
 	for _, address := range options.URLs {
 		parsed, err := parseURL(address, defaultTLS)

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -216,6 +217,25 @@ func TestASlowListIsSentAgainOnlyIfThatHelpsAndOnlyOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestHedgesThatDoNotHelpRunOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var budget hedgeBudget
+		left := func() (n int) {
+			for budget.spend() {
+				n++
+			}
+			return n
+		}
+		atFirst := left()
+		budget.refund(3)
+		refunded := left()
+		time.Sleep(2 * time.Second)
+		if later := left(); atFirst != hedgeBurst || refunded != 3 || later != 2*hedgesPerSecond {
+			t.Errorf("%d hedges at first, %d after 3 helped, %d after 2 s", atFirst, refunded, later)
+		}
+	})
 }
 
 func TestLaterReadsAvoidASlowUpstreamForThatResourceOnly(t *testing.T) {

@@ -13,8 +13,8 @@ const (
 	// hedgeAfter is above a healthy quorum list's 100 ms wait for a progress
 	// tick, and lets several attempts start within a lagging one's 3 s.
 	hedgeAfter = 250 * time.Millisecond
-	// hedgesPerSecond keeps hedging from multiplying the load on a control plane that is slow for everyone.
-	hedgesPerSecond = 100
+	// freeHedgeAfter is when a read gets one hedge although others have used up the budget.
+	freeHedgeAfter = time.Second
 	// strandedAfter is how long a read waits when no upstream is healthy.
 	strandedAfter = 5 * time.Second
 	// readTimeout is a little over the apiserver's own, whose answer is the better one.
@@ -52,6 +52,7 @@ type race struct {
 	running  []*runner
 	finished chan *runner
 	fallback *runner // the first to get a server error
+	paid     int     // hedges taken from the budget
 	gate     *gate   // set once a list is slow
 }
 
@@ -135,7 +136,12 @@ func (r *race) retry(ctx context.Context, failed *runner) bool {
 }
 
 func (r *race) hedge(ctx context.Context) {
-	if r.route.Left() == 0 || r.gate.occupied() || !r.pool.hedges.Allow() {
+	if r.route.Left() == 0 || r.gate.occupied() {
+		return
+	}
+	if r.pool.hedges.spend() {
+		r.paid++
+	} else if len(r.running) > 1 || time.Since(r.began) < freeHedgeAfter {
 		return
 	}
 	if link := r.running[0].link.Load(); r.gate == nil && r.req.Scout != nil && link != nil {
@@ -155,6 +161,8 @@ func (r *race) blame(winner *runner) {
 			}
 			continue
 		}
+		r.pool.hedges.refund(r.paid)
+		r.paid = 0
 		r.pool.failedOver(loser.upstream, r.req, Slow)
 		if link != nil && r.pool.shared {
 			link.Retire()
