@@ -47,7 +47,10 @@ func (p *Proxy) newEpoch(match guard.Match) {
 	p.sessions.Reset(match)
 }
 
-func (p *Proxy) onIncident(guard.Change, ledger.Incident) {}
+func (p *Proxy) onIncident(change guard.Change, incident ledger.Incident) {
+	p.keepLostObjects(change, incident)
+	p.reportIncident(change, incident)
+}
 
 // sessionsOf names the sessions that have seen any of some resources.
 func (p *Proxy) sessionsOf(match guard.Match) (users []string) {

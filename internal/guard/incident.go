@@ -90,7 +90,11 @@ func (g *Guard) inquire(d *domain, incident ledger.Incident, covered Match, s *s
 		g.locked(func() { g.amend(account) })
 	}
 	g.testPeers(g.ctx, d)
-	g.announce(Surveyed, g.publish(ledger.Incident{Domain: incident.Domain, Epoch: incident.Epoch, Surveyed: true}))
+	// Whoever sees that the survey is over may ask for what is kept when it is announced.
+	g.locked(func() { incident = g.incident(keyOf(incident)) })
+	incident.Surveyed = true
+	g.announce(Surveyed, incident)
+	g.publish(incident)
 }
 
 func (g *Guard) announce(change Change, incident ledger.Incident) {

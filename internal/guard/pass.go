@@ -258,6 +258,13 @@ func (p *Pass) WentBack(ctx context.Context, revision consistency.Revision) (ref
 	return r != nil && revision < r.Revision && !p.tainted
 }
 
+// Tainted reports whether the request may have been answered from a lost history, so that nothing of it may be kept.
+func (p *Pass) Tainted() bool {
+	p.g.mu.Lock()
+	defer p.g.mu.Unlock()
+	return p.tainted
+}
+
 // Close ends the request, and the loan of its credential.
 func (p *Pass) Close() {
 	p.g.mu.Lock()
