@@ -85,13 +85,13 @@ type Feed struct {
 	// When Next began to wait, or 0, and when the stream was last found to miss nothing, by Tracker.now.
 	waiting, checked atomic.Int64
 	rechecking       atomic.Bool
-	tries            atomic.Int32 // to get a bookmark, since the feed last came further
 
 	mu       sync.Mutex
 	position position
 	stream   *stream
 	// vouched is a bookmark from a side watch: nothing up to it remains to be delivered.
-	vouched consistency.Revision
+	vouched  consistency.Revision
+	attempts attempts
 }
 
 // A stream is one watch request of a feed.
@@ -186,8 +186,7 @@ func (f *Feed) advance(event wire.Event) bool {
 	}
 	deliver := f.position.advance(event)
 	if deliver && !bookmark || f.position.revision > before {
-		f.search = nil
-		f.tries.Store(0)
+		f.search, f.attempts = nil, attempts{}
 	}
 	return deliver
 }

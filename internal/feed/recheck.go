@@ -35,64 +35,80 @@ type recheck struct {
 
 // horizon returns a revision that the feeds must reach to be able to move to any of the peers, or 0 if they can already.
 func (g *group) horizon(all cohort, peers []peer) consistency.Revision {
-	all = slices.DeleteFunc(all, func(m member) bool { return m.tries.Load() >= bookmarkTries })
-	if len(all) == 0 || len(peers) == 0 {
+	if len(peers) == 0 {
+		return 0
+	}
+	newest := peers[0].revision
+	all = slices.DeleteFunc(all, func(m member) bool { return !m.seeking(newest) })
+	if len(all) == 0 || !g.tracker.mayAskForHistory() {
 		return 0
 	}
 	last := slices.MinFunc(all, func(a, b member) int { return cmp.Compare(a.settled(), b.settled()) })
-	from := last.settled()
-	if from >= peers[0].revision || !g.tracker.mayAskForHistory() {
-		return 0
-	}
-	var horizon atomic.Uint64
+	var lost atomic.Bool
 	var glances sync.WaitGroup
 	for _, p := range peers {
 		glances.Go(func() {
-			if seen, _ := last.prober().glance(p, from); seen.expired {
-				horizon.Store(uint64(p.revision))
-				g.tracker.historyLost.Store(int64(g.tracker.now()))
+			if seen, _ := last.prober().glance(p, last.settled()); seen.expired {
+				lost.Store(true)
 			}
 		})
 	}
-	glances.Wait()
-	return consistency.Revision(horizon.Load())
+	if glances.Wait(); !lost.Load() {
+		return 0
+	}
+	g.tracker.historyLost.Store(int64(g.tracker.now()))
+	return newest
 }
 
 // recheck starts the side watches that a cohort needs.
 func (c cohort) recheck(horizon consistency.Revision) {
-	if !slices.ContainsFunc(c, func(m member) bool { return m.overdue() || m.stranded(horizon) }) {
+	if !slices.ContainsFunc(c, func(m member) bool { return m.overdue() || m.seeking(horizon) }) {
 		return
 	}
 	have, err := c.reach(horizon)
 	for _, m := range c {
-		r, stranded := recheck{member: m, overdue: m.overdue(), target: have}, m.stranded(horizon)
+		r, stranded := recheck{member: m, overdue: m.overdue(), target: have}, m.seeking(horizon)
+		idle := err == nil && have <= m.fork().whole()
 		if stranded {
-			m.tries.Add(1)
+			m.update(func() { m.attempts.add(horizon, idle) })
 		}
 		switch {
-		case err == nil && have <= m.fork().whole():
-			// There is nothing that the stream could have missed.
+		case idle:
+			// There is nothing that the stream could have missed, and no bookmark to be had.
 			m.checked.Store(int64(m.group.tracker.now()))
-			continue
-		case stranded && (err != nil || have >= horizon):
-			r.target = horizon
-		case !r.overdue:
-			continue
-		}
-		if m.rechecking.CompareAndSwap(false, true) {
+		case (stranded || r.overdue) && m.rechecking.CompareAndSwap(false, true):
 			go r.run()
 		}
 	}
+}
+
+// attempts are a stranded feed's, since it last came further.
+type attempts struct {
+	count int
+	// idleAt is the horizon of the last one, if that found the watch cache no further than the feed.
+	idleAt consistency.Revision
+}
+
+func (a *attempts) add(horizon consistency.Revision, idle bool) {
+	if a.count++; idle {
+		a.idleAt = horizon
+	} else {
+		a.idleAt = 0
+	}
+}
+
+// seeking reports whether the feed is short of a horizon, and a side watch may yet get it there.
+func (f *Feed) seeking(horizon consistency.Revision) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	hopeful := f.attempts.count < bookmarkTries || f.attempts.idleAt > 0 && f.attempts.idleAt < horizon
+	return hopeful && max(f.position.revision, f.vouched) < horizon && !f.rechecking.Load()
 }
 
 // overdue reports whether the feed has waited long, without a word and without a check.
 func (f *Feed) overdue() bool {
 	waiting := f.waiting.Load()
 	return waiting > 0 && !f.rechecking.Load() && f.group.tracker.now()-time.Duration(max(waiting, f.checked.Load())) > overdueAfter
-}
-
-func (f *Feed) stranded(horizon consistency.Revision) bool {
-	return f.settled() < horizon && !f.rechecking.Load() && f.tries.Load() < bookmarkTries
 }
 
 // settled returns the revision that the feed has come to, by its stream or by a side watch.
@@ -124,8 +140,7 @@ func (r recheck) run() {
 	}
 	switch {
 	case seen.bookmark > 0:
-		r.update(func() { r.vouched = max(r.vouched, seen.bookmark) })
-		r.tries.Store(0)
+		r.update(func() { r.vouched, r.attempts = max(r.vouched, seen.bookmark), attempts{} })
 	case !r.overdue || waiting == 0:
 	// Where bookmarks never come, as for Events, an idle position expires under a good stream.
 	case seen.event > 0, seen.expired && r.stream.bookmarked.Load():

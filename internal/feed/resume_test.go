@@ -113,6 +113,21 @@ func TestAPositionThatNothingVouchesForExpires(t *testing.T) {
 	})
 }
 
+func TestAnyLaterEventVouchesForAPositionOnAnOldApiserver(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		w.edit(func() { w.a.old, w.b.old = true, true })
+		r := w.watch("n")
+		w.elsewhere()
+		w.b.restart()
+		time.Sleep(40 * time.Second)
+		w.touch("other")
+		time.Sleep(liveBound)
+		w.elsewhere()
+		w.a.restart()
+		r.expect(time.Second, w.touch("n"))
+	})
+}
+
 func TestRandomFaultsOnOneApiserverAtATime(t *testing.T) {
 	for seed := range uint64(6) {
 		eachWorld(t, func(w *world) {

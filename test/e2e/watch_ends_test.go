@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
@@ -21,7 +19,8 @@ func TestLiveWatchClosesAStalledClient(t *testing.T) {
 	c := sharedCluster(t)
 	admin, pawl := connect(t, c.APIServers[0].Endpoint, cluster.Admin), startRelayingPawl(t, c.Endpoints())
 	// A resource that no other test writes much, so that its history stays.
-	collection := "/api/v1/namespaces/" + newNamespace(t, c) + "/serviceaccounts"
+	namespace := newNamespace(t, c)
+	collection := "/api/v1/namespaces/" + namespace + "/serviceaccounts"
 	from := presentRevision(t, admin, collection)
 	stalledClient := connect(t, pawl.Endpoint, cluster.Admin)
 	stalled := stalledClient.openUnread(t, watchFrom(collection, from))
@@ -29,7 +28,7 @@ func TestLiveWatchClosesAStalledClient(t *testing.T) {
 
 	var want, fastSaw, resumerSaw []string
 	concurrently(t, map[string]func(*testing.T){
-		"writer": func(t *testing.T) { want = writeOften(t, admin, collection, writes) },
+		"writer": func(t *testing.T) { want = writeOften(t, c, namespace, writes) },
 		"fast": func(t *testing.T) {
 			for range writes {
 				fastSaw = append(fastSaw, fast.change(t).revision())
@@ -60,28 +59,20 @@ func TestLiveWatchClosesAStalledClient(t *testing.T) {
 	}
 }
 
-// writeOften creates objects that together outgrow a connection's buffers, and returns their revisions in order.
-func writeOften(t *testing.T, through rawClient, collection string, count int) []string {
+// writeOften creates ServiceAccounts that together outgrow a connection's buffers, and returns their revisions.
+// It writes to etcd itself, which costs far less, and takes long enough for some bookmarks.
+func writeOften(t *testing.T, c *cluster.Cluster, namespace string, count int) (revisions []string) {
 	t.Helper()
-	answers := make([]rawAnswer, count)
-	var writers errgroup.Group
-	writers.SetLimit(4)
-	for i := range answers {
-		writers.Go(func() (err error) {
-			answers[i], err = through.ok(t.Context(), post(collection,
-				fmt.Sprintf(`{"metadata": {"name": "n%d", "annotations": {"padding": %q}}}`, i, strings.Repeat("x", 1500))))
-			return err
-		})
+	pace := time.NewTicker(time.Millisecond)
+	defer pace.Stop()
+	for i := range count {
+		<-pace.C
+		written, err := c.Etcd.Client.Put(t.Context(), fmt.Sprintf("/registry/serviceaccounts/%s/n%d", namespace, i), fmt.Sprintf(
+			`{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": %q, "name": "n%d", "annotations": {"padding": %q}}}`,
+			namespace, i, strings.Repeat("x", 1200)))
+		must(t, err)
+		revisions = append(revisions, fmt.Sprint(written.Header.Revision))
 	}
-	must(t, writers.Wait())
-	revisions := make([]string, count)
-	for i, answer := range answers {
-		revisions[i] = revisionOf(t, answer)
-	}
-	slices.SortFunc(revisions, func(a, b string) int {
-		order, _ := resourceversion.CompareResourceVersion(a, b) // An apiserver made them.
-		return order
-	})
 	return revisions
 }
 

@@ -56,7 +56,12 @@ func TestLiveWatchThroughFaults(t *testing.T) {
 			t.Cleanup(func() { must(t, c.Heal(context.Background())) })
 			if fault.name == "GOAWAY" {
 				faulty.Options.Flags = []string{"--goaway-chance=0.02"}
-				must(t, faulty.Restart(t.Context()))
+				faulty.Kill()
+			}
+			for _, server := range c.APIServers {
+				if !server.Running() {
+					must(t, server.Restart(t.Context()))
+				}
 			}
 			fault.play(t, newAudience(t, c, faulty.Endpoint, other.Endpoint), faulty, other)
 		})

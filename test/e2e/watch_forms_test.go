@@ -103,6 +103,8 @@ func comparableEvents(t *testing.T, w *rawWatch) (events []comparableEvent) {
 			if cells, _ := row["cells"].([]any); len(cells) > 0 {
 				cells[len(cells)-1] = "an age"
 			}
+			// Before 1.20 a Table repeats its object's deprecated selfLink. pawl's opening events do not.
+			unstructured.RemoveNestedField(object.Object, "metadata", "selfLink")
 			if len(events) > 0 {
 				// A client needs them once. pawl repeats them when a new stream starts.
 				delete(object.Object, "columnDefinitions")
