@@ -122,9 +122,9 @@ func (s *Server) middleware(log *slog.Logger) []grpc.ServerOption {
 	}
 }
 
-// logLevel keeps routine calls out of the log, which a dashboard that polls would fill.
+// logLevel keeps routine calls out of the log, which a dashboard that polls would fill, and so would a stranger.
 func logLevel(code codes.Code) logging.Level {
-	if code == codes.OK || code == codes.Canceled {
+	if code == codes.OK || code == codes.Canceled || code == codes.Unauthenticated {
 		return logging.LevelDebug
 	}
 	return logging.DefaultServerCodeToLevel(code)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
@@ -50,6 +51,9 @@ func (e jsonEscaper) Write(record []byte) (int, error) {
 	return len(record), err
 }
 
+// malformedQuery begins an error that the request parser logs with the query, before anybody is authenticated.
+const malformedQuery = "Couldn't parse request"
+
 // libraryHandler logs what Kubernetes' libraries call information, such as "Starting controller", at the debug level.
 type libraryHandler struct{ slog.Handler }
 
@@ -57,7 +61,7 @@ func (h libraryHandler) Handle(ctx context.Context, r slog.Record) error {
 	if r.Level < slog.LevelWarn {
 		r.Level = slog.LevelDebug
 	}
-	if !h.Enabled(ctx, r.Level) {
+	if !h.Enabled(ctx, r.Level) || strings.HasPrefix(r.Message, malformedQuery) {
 		return nil
 	}
 	return h.Handler.Handle(ctx, r)

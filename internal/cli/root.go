@@ -106,6 +106,11 @@ func execute(ctx context.Context, root *cobra.Command, args []string, stdout, st
 	root.SetArgs(append([]string{}, args...)) // Cobra takes nil to mean os.Args.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	// Cobra's own group would write its help into a completion file, for a shell that it does not know.
+	root.InitDefaultCompletionCmd(args...)
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Args, completion.RunE = root.Args, root.RunE
+	}
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0

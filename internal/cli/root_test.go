@@ -66,6 +66,7 @@ func TestMistakesInTypingGetOneLineAndExitCode2(t *testing.T) {
 		"serve --authorization-ttl=0":     "above zero",
 		"serve --cache-memory=512m":       "such as 512Mi",
 		"status -n a --server=b:1":        "only one kind",
+		"completion csh":                  `see "pawl completion --help"`,
 		"serve extra":                     `unexpected argument "extra"`,
 		"run":                             "no command to run",
 		"version -o xml":                  "use one of table, json, yaml",

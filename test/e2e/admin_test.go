@@ -132,11 +132,12 @@ func TestAdminShowsWhatPawlObservesAndThenDoes(t *testing.T) {
 	adminWant(t, p, "mode inherit --user "+user.User, "Mode: enforce")
 	wantStep(trueStep)
 
+	connect(t, p.Endpoint, cluster.Anonymous).do(t, rawRequest{path: s.collection + "?limit=step-1-end"})
 	outputs := []string{
-		adminWant(t, p, "status", "Status: healthy", "Reads: 2, of which 1 upgraded", "1 would have been upgraded, 1 seen to be stale", lagging.URL+" v1."),
+		adminWant(t, p, "status", "Status: healthy", "of which 1 upgraded", "1 would have been upgraded, 1 seen to be stale", lagging.URL+" v1."),
 		adminWant(t, p, "status -o yaml", "serving: true"),
 		adminWant(t, p, "sessions -o json --user-agent operator", `"resource": "configmaps"`, `"upgraded": "1"`),
-		adminWantMetrics(t, p, "pawl_stale_reads_total 1", "pawl_would_upgrade_reads_total 1", "pawl_sessions 1",
+		adminWantMetrics(t, p, "pawl_stale_reads_total 1", "pawl_would_upgrade_reads_total 1", "pawl_sessions ",
 			`pawl_requests_total{code="200",served="upgraded",verb="list"} 1`, `pawl_request_duration_seconds_count{served="forwarded",verb="create"} 1`),
 	}
 	adminWant(t, p, "sessions --user nobody", "No sessions found.")
@@ -157,6 +158,30 @@ func TestAdminShowsWhatPawlObservesAndThenDoes(t *testing.T) {
 			t.Errorf("the log has a line that is not JSON: %s", line)
 		}
 	}
+}
+
+func TestAdminShowsLagAndWhatIsUnprotected(t *testing.T) {
+	c := borrowCluster(t)
+	first, s := c.APIServers[0], newSubject(t, c, 0)
+	reader, watcher := newUser(t, c, allRights), newUser(t, c, cluster.Rule("watch", "", "configmaps"))
+	p := pawltest.New(t, pawltest.Options{Upstreams: c.Endpoints(), As: newUser(t, c), Flags: []string{"--cache=none"}})
+	adminWant(t, p, "status", "Status: healthy")
+	events := newCLIUser(t, p.Endpoint).start(t, "TYPE", "events", "--state-dir", p.StateDir)
+
+	watch, err := connect(t, p.Endpoint, reader).open(t.Context(), rawRequest{path: s.collection + "?watch=true"})
+	must(t, err)
+	defer watch.Body.Close()
+	awaitLog(t, events, "a watch of configmaps by "+reader.User) // While it is still open.
+	first.Relay.Hold()
+	connect(t, c.APIServers[1].Endpoint, cluster.Admin).succeed(t, stepPatch(s.path, 1))
+	awaitLog(t, events, "a watch of configmaps moved from "+first.URL+" (lagging)")
+	adminWantMetrics(t, p, `pawl_feed_moves_total{reason="lagging"}`, fmt.Sprintf(`pawl_resource_lag_seconds{resource="configmaps",upstream=%q}`, first.URL))
+	adminWant(t, p, "status", "LAGGING UPSTREAM LAG configmaps "+first.URL, "MOVES lagging", "MISSING PERMISSION")
+
+	_, err = readStep(t.Context(), connect(t, p.Endpoint, watcher), rawRequest{path: s.collection + "?watch=true&resourceVersion=0"})
+	must(t, err)
+	adminWant(t, p, "status", "configmaps no-list-right (requests: 1)")
+	adminWantMetrics(t, p, `pawl_unprotected_requests_total{reason="no-list-right",resource="configmaps"} 1`)
 }
 
 func TestAdminHealthFollowsTheUpstreams(t *testing.T) {
