@@ -2,6 +2,8 @@ version: "2"
 
 run:
   timeout: 15m
+  build-tags:
+    - clients
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

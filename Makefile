@@ -9,10 +9,10 @@ OLD_VERSIONS ?= 1.18 1.30 1.34
 GO_TEST = $(if $(RACE),CGO_ENABLED=1 go test -race,go test) -timeout=30m $(TESTFLAGS)
 # Go's test cache cannot see the programs that these packages start, and they would starve one another of CPU.
 CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
-# Prints the packages whose tests do (1) or do not (0) import test/cluster.
-packages = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
+# Prints the packages that, with their tests, do (1) or do not (0) import test/cluster.
+packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
-.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench
+.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench robustness soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -63,3 +63,9 @@ demo-rollback: ## Rehearse a restore of etcd: the fence, the incident and the wa
 
 bench: binaries ## Measure reads and watches through pawl
 	go test -run='^$$' -bench=. -benchtime=1x -timeout=30m ./test/e2e
+
+robustness: binaries ## Check the guarantees under faults; takes SEED, SEEDS, DURATION and FLAGS, see docs/testing.md
+	@go run ./test/robustness -seed=$(or $(SEED),1) -seeds=$(or $(SEEDS),1) -duration=$(or $(DURATION),45s) $(FLAGS)
+
+soak: binaries ## Check that pawl leaks nothing in ten minutes of churn and faults
+	@go run ./test/robustness -soak -seed=$(or $(SEED),4) -duration=$(or $(DURATION),10m) -pause=100ms $(FLAGS)

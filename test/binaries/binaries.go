@@ -16,7 +16,9 @@ import (
 )
 
 // BuiltVersion is the version of Kubernetes in test/tools/go.mod.
-const BuiltVersion = "1.37.2"
+const BuiltVersion = builtMinor + ".2"
+
+const builtMinor = "1.37"
 
 // Program is the file name of a binary.
 type Program string
@@ -46,7 +48,7 @@ func Path(ctx context.Context, program Program, version string) (string, error) 
 	if err != nil {
 		return "", fmt.Errorf("nowhere to keep %s: %w", program, err)
 	}
-	built := version == "" || strings.HasPrefix(BuiltVersion+".", version+".")
+	built := version == "" || version == BuiltVersion || version == builtMinor
 	if !built && (program == APIServer || program == ControllerManager) {
 		return fromConda(ctx, filepath.Join(cache, "pawl", "conda-k8s-"+version), program, version)
 	}

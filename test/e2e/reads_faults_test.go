@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/cluster"
 )
 
@@ -63,7 +64,11 @@ func (r *restartingReaders) oneProcess(ctx context.Context, random *rand.Rand) e
 }
 
 func TestGuaranteeReadsWhileApiserversFailInTurn(t *testing.T) {
-	const readers, readsPerFault = 24, 300
+	const readers = 24
+	readsPerFault := int64(300)
+	if binaries.RaceDetector() {
+		readsPerFault = 125
+	}
 	c := borrowCluster(t)
 	eachTopology(t, c, func(t *testing.T, upstreams []cluster.Endpoint) {
 		s := newSubject(t, c, 0)

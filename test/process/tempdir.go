@@ -11,7 +11,7 @@ import (
 const rootPattern = "pawl-test-servers-*"
 
 // rootLock stays open, and so tells other processes that this one's files are in use.
-var rootLock *os.File
+var rootLock *os.File //nolint:unused // The garbage collector would close it.
 
 var tempRoot = sync.OnceValues(func() (string, error) {
 	removeAbandoned(os.TempDir())
