@@ -61,6 +61,9 @@ type Config struct {
 	OnRollback []string
 	// Heartbeat is a Lease, as NAMESPACE/NAME, that pawl writes every second to notice any restore. Default: none.
 	Heartbeat string
+	// Ledger is an etcd, other than the cluster's, through which replicas share incidents, as
+	// etcd://HOST:PORT[,HOST:PORT...][/PREFIX][?cafile=FILE&certfile=FILE&keyfile=FILE]. Default: each replica has its own.
+	Ledger string
 	// AnyLedger takes the first ledger in StateDir that no other pawl holds, so that several can run at once.
 	AnyLedger bool
 

@@ -22,6 +22,13 @@ func (p *Proxy) wireFence() (err error) {
 		return err
 	}
 	p.closers = append(p.closers, func() { _ = config.Ledger.Close() }) // Every write is already on disk.
+	if p.config.Ledger != "" {
+		shared, err := ledger.Dial(p.config.Ledger)
+		if err != nil {
+			return err
+		}
+		config.Shared, p.closers = shared, append(p.closers, func() { _ = shared.Close() })
+	}
 	if p.guard, err = guard.New(config); err != nil {
 		return err
 	}

@@ -7,48 +7,6 @@ import (
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
-// maxGifts is half the number of given revisions that are remembered. Forgetting one costs a client a list.
-const maxGifts = 1 << 16
-
-// A gift is a revision at or below the boundary that a session was given in this epoch, and so may watch from.
-type gift struct {
-	session  string
-	resource ledger.Resource
-	revision consistency.Revision
-}
-
-// given is the latest gifts, in two generations.
-type given struct{ young, old map[gift]bool }
-
-func (s *given) has(g gift) bool { return s.young[g] || s.old[g] }
-
-func (s *given) add(g gift) {
-	if s.young == nil || len(s.young) >= maxGifts {
-		s.young, s.old = map[gift]bool{}, s.young
-	}
-	s.young[g] = true
-}
-
-func (s *given) forget(match Match) {
-	for _, generation := range []map[gift]bool{s.young, s.old} {
-		for g := range generation {
-			if match(groupResource(g.resource)) {
-				delete(generation, g)
-			}
-		}
-	}
-}
-
-func (p *Pass) gift(revision consistency.Revision) gift {
-	return gift{p.request.Session, p.resource(), revision}
-}
-
-func (p *Pass) give(s scope, revision consistency.Revision) {
-	if revision != 0 && revision <= s.boundary() {
-		p.g.given.add(p.gift(revision))
-	}
-}
-
 type renewal bool
 
 const (
@@ -75,12 +33,13 @@ func (g *Guard) renew(d *domain, how renewal) {
 			}
 		}
 	}
-	g.given.forget(covered)
 	for p := range g.passes {
 		if p.cancel != nil && covered(groupResource(p.resource())) && !p.request.Observe {
+			p.leave() // A client that is cut off will not hear the 410.
 			p.cancel(ErrNewEpoch)
 		}
 	}
+	g.positions.expire(covered)
 	g.records.changed = true
 	if how == keepRecords {
 		return

@@ -69,7 +69,7 @@ type Guard struct {
 	passes       map[*Pass]struct{}
 	standings    map[standingKey]*standing
 	denied       map[right]time.Time // when pawl's own credential was refused
-	given        given
+	positions    positions
 	tally        tally
 }
 

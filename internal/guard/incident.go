@@ -43,19 +43,24 @@ func (g *Guard) open(d *domain, found *proof, current func() bool) *flight {
 			return fenced.inquiry
 		}
 	}
-	incident := ledger.Incident{
-		ID: 1, Domain: d.name, Epoch: d.Epoch, Opened: time.Now().UTC(), LastGood: d.lastGood.UTC(),
+	incident := g.amend(g.numbered(ledger.Incident{
+		Domain: d.name, Epoch: d.Epoch, Opened: time.Now().UTC(), LastGood: d.lastGood.UTC(),
 		Evidence: found.Evidence, HighWater: max(d.shown, found.Recorded.Revision),
-	}
+	}))
+	g.raiseFence(d, incident, g.targetOf(found.link))
+	return d.inquiry
+}
+
+// numbered gives a new incident the next id and its domain's next epoch. The caller holds g.mu.
+func (g *Guard) numbered(incident ledger.Incident) ledger.Incident {
+	incident.ID = 1
 	for _, earlier := range g.incidents {
 		incident.ID = max(incident.ID, earlier.ID+1)
-		if earlier.Domain == d.name {
+		if earlier.Domain == incident.Domain {
 			incident.Epoch = max(incident.Epoch, earlier.Epoch+1)
 		}
 	}
-	g.amend(incident)
-	g.raiseFence(d, incident, g.targetOf(found.link))
-	return d.inquiry
+	return incident
 }
 
 // raiseFence fences a domain for an incident and starts the inquiry. The caller holds g.mu.

@@ -66,6 +66,7 @@ type Pass struct {
 	first     bool                 // it is a first read of a collection
 	deferred  bool                 // its caller is unknown, so it starts no check until an apiserver has allowed it
 	from      consistency.Revision // where the client asked its watch to start
+	last      consistency.Revision // the latest that the client was given
 	pending   []*flight            // checks that must pass before the answer goes out
 	checking  []*domain            // those for which it has started one as a first read, or out of doubt
 	link      *upstream.Link       // the latest that was vetted
@@ -171,7 +172,8 @@ func (p *Pass) WatchFrom(ctx context.Context, from consistency.Revision) error {
 	}
 	p.g.mu.Lock()
 	defer p.g.mu.Unlock()
-	if p.from = from; from <= p.g.scope(p.resource()).boundary() && !p.g.given.has(p.gift(from)) {
+	s := p.g.scope(p.resource())
+	if p.from = from; from <= s.boundary() && !p.g.positions.given.has(p.position(s, from)) {
 		return ErrNewEpoch
 	}
 	return nil
@@ -268,6 +270,7 @@ func (p *Pass) Tainted() bool {
 // Close ends the request, and the loan of its credential.
 func (p *Pass) Close() {
 	p.g.mu.Lock()
+	p.leave()
 	delete(p.g.passes, p)
 	p.g.mu.Unlock()
 	if p.cancel != nil {

@@ -124,12 +124,12 @@ func (g *Guard) poisoned(d *domain) (urls []string) {
 func (g *Guard) missing() (all []Missing) {
 	for missing := range g.denied {
 		cost := "it is checked only with the credential of a caller whose request for it is open"
-		switch missing.key {
-		case kubeSystem.Key:
+		switch {
+		case missing.key == kubeSystem.Key:
 			cost = "a wipe shows only in revisions"
-		case g.config.Heartbeat.ref().Key:
+		case g.isSentinel(missing.key):
 			cost = "the heartbeat is not checked"
-		case ledger.Key{Resource: apiServices}:
+		case missing.key.Resource == apiServices:
 			cost = "each custom or aggregated group is a domain of its own, which the core's incidents fence too"
 		}
 		all = append(all, Missing{missing.verb + " " + missing.key.String(), cost})

@@ -52,7 +52,10 @@ func (g *Guard) load() error {
 		g.unsaved[keyOf(incident)] = g.config.Shared != nil // It may have been opened or acknowledged out of the journal's reach.
 	}
 	if g.config.Shared != nil {
-		g.pull()
+		// A journal that is down is reported, and the last state stands.
+		if err := g.pull(); errors.Is(err, ledger.ErrNewer) || errors.Is(err, ledger.ErrCorrupt) {
+			return err
+		}
 	}
 	// Until Run has followed the incidents, whatever is not yet behind its domain's epoch is a fence.
 	for _, incident := range g.incidents {
@@ -87,16 +90,19 @@ func (g *Guard) save() {
 	g.report(&g.tally.records, "the ledger", err)
 }
 
-// saveIncidents writes the incidents that have changed, to the shared journal first.
+// saveIncidents writes the incidents that have changed, after an exchange with the shared journal.
 func (g *Guard) saveIncidents() {
 	g.storing.Lock()
 	defer g.storing.Unlock()
+	var shareErr error
+	if g.config.Shared != nil {
+		shareErr = g.pull()
+	}
 	var changed []ledger.Incident
 	g.locked(func() {
 		changed = slices.DeleteFunc(slices.Clone(g.incidents), func(i ledger.Incident) bool { return !g.unsaved[keyOf(i)] })
 		clear(g.unsaved)
 	})
-	var shareErr error
 	for _, incident := range changed {
 		if g.config.Shared != nil && shareErr == nil {
 			incident, shareErr = g.push(incident)
@@ -113,9 +119,7 @@ func (g *Guard) saveIncidents() {
 
 // share exchanges incidents with the other replicas.
 func (g *Guard) share() {
-	if g.pull() {
-		g.saveIncidents()
-	}
+	g.saveIncidents()
 	g.followIncidents()
 }
 
@@ -131,20 +135,30 @@ func (g *Guard) push(incident ledger.Incident) (ledger.Incident, error) {
 	return g.adopt(shared), nil
 }
 
-// pull takes in the shared journal's incidents, and reports whether it answered.
-func (g *Guard) pull() bool {
+// pull takes in the shared journal's incidents.
+func (g *Guard) pull() error {
 	ctx, cancel := context.WithTimeout(g.ctx, shareTimeout)
 	defer cancel()
 	incidents, err := g.config.Shared.Incidents(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.report(&g.tally.shared, "the shared ledger", err)
+	var later []ledger.Incident
 	for _, shared := range incidents {
-		if known := g.incident(keyOf(shared)); known.ID != shared.ID || known.Lacks(shared) {
+		known := g.incident(keyOf(shared))
+		// A replica that was cut off from the journal does not know the epoch. If storage passed its checks after that
+		// epoch ended, it has found another rollback, which nobody has acknowledged.
+		if known.Open() && !shared.Open() && known.LastGood.After(shared.Ack.Time) {
+			later = append(later, known)
+		}
+		if known.ID != shared.ID || known.Lacks(shared) {
 			g.unsaved[keyOf(g.adopt(shared))] = true
 		}
 	}
-	return err == nil
+	for _, incident := range later {
+		g.amend(g.numbered(incident))
+	}
+	return err
 }
 
 // adopt absorbs an incident of the shared journal, whose id counts. The caller holds g.mu.

@@ -29,7 +29,7 @@ func (c *check) isAnchor(r record) bool {
 
 // isSentinel reports whether an object is one that pawl reads for its own sake.
 func (g *Guard) isSentinel(key ledger.Key) bool {
-	return key == kubeSystem.Key || key == g.config.Heartbeat.ref().Key
+	return key == kubeSystem.Key || key.Name != "" && key == g.config.Heartbeat.ref().Key
 }
 
 func (c *check) walk(ctx context.Context) error {

@@ -24,6 +24,8 @@ const (
 // A lostHistory is the objects by which an upstream shows that it holds what one incident lost.
 type lostHistory struct {
 	witnesses []ledger.Loss
+	// revisions are the last that the lost objects had, without a session.
+	revisions map[position]bool
 	// collection is a resource of the domain, for when no witness is left.
 	collection ledger.Ref
 }
@@ -34,7 +36,11 @@ func historyOf(incidents []ledger.Incident, domain string) (history []lostHistor
 		if incident.Domain == domain && len(history) < rememberedIncidents {
 			collection := incident.Evidence.Object
 			collection.Name = ""
-			history = append(history, lostHistory{witnessesOf(incident), collection})
+			revisions := map[position]bool{}
+			for _, loss := range incident.Lost {
+				revisions[position{resource: loss.Object.Resource, revision: loss.Recorded.Revision}] = true
+			}
+			history = append(history, lostHistory{witnessesOf(incident), revisions, collection})
 		}
 	}
 	return history
