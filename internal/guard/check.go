@@ -77,6 +77,8 @@ type check struct {
 	// anchored is set once an object that an earlier check vouched for is found as it was. Storage then still holds
 	// everything up to that object's revision.
 	anchored bool
+	// listed is set once a list has agreed with a high water. The guard's lock guards it.
+	listed bool
 	// unsettled is set if a list took too long for those who wait, so that the background check must repeat the work.
 	unsettled bool
 }
@@ -109,7 +111,7 @@ func (g *Guard) check(d *domain, at target, b brief) error {
 	} else if err == nil {
 		g.locked(c.record)
 	}
-	g.locked(func() { g.tallyCheck(d, err) })
+	g.locked(func() { g.tallyCheck(d, at, err) })
 	return err
 }
 
@@ -142,7 +144,7 @@ func (c *check) record() {
 	if len(c.findings) > 0 && c.begun.After(d.passed) {
 		d.passed = c.begun
 	}
-	if len(c.findings) > 0 && c.begun.After(d.lastGood) {
+	if (len(c.findings) > 0 || c.listed) && c.begun.After(d.lastGood) {
 		d.lastGood = c.begun
 	}
 }

@@ -129,6 +129,7 @@ func (c *check) compareList(ctx context.Context, r reader, highWater ledger.High
 		switch {
 		case known == nil || s.fence() != 0 || s.renewedAfter(c.begun):
 		case err == nil:
+			c.listed = true
 			c.g.records.raise(highWater.Ref, got.listed, time.Now())
 			s.home.shown = max(s.home.shown, got.listed)
 		case errors.Is(err, errUnserved), errors.Is(err, errBroken):

@@ -74,8 +74,9 @@ func (g *Guard) raiseFence(d *domain, incident ledger.Incident, at target) {
 	})
 	if g.config.Policy.resyncs(d.name, covered) {
 		g.launch(newFlight(), func() error {
-			inquiry.waitFor(g.ctx, lenderPatience)
-			g.acknowledge(g.ctx, keyOf(incident), "--on-rollback=resync", false)
+			if inquiry.waitFor(g.ctx, lenderPatience); g.ctx.Err() == nil {
+				g.acknowledge(g.ctx, keyOf(incident), "--on-rollback=resync", false)
+			}
 			return nil
 		})
 	}
@@ -197,9 +198,6 @@ func (g *Guard) acknowledge(ctx context.Context, key incidentKey, by string, all
 		d.retest = time.Now()
 	})
 	g.testPeers(ctx, d)
-	if g.ctx.Err() != nil {
-		return ledger.Incident{}
-	}
 	incident := g.publish(ledger.Incident{
 		Domain: key.domain, Epoch: key.epoch, Ack: ledger.Ack{Time: time.Now().UTC(), By: by, AllowPoisoned: allowPoisoned},
 	})

@@ -37,7 +37,9 @@ type standing struct {
 	// served is set once a list or a watch was let through on the strength of a test.
 	served bool
 	// tested and vetted are when the latest test for poison, and the latest check that passed, began.
-	tested, vetted   time.Time
+	tested, vetted time.Time
+	// compared is when a test last got to compare revisions, and lent when a caller last came who may help it further.
+	compared, lent   time.Time
 	testing, vetting *flight
 }
 
@@ -58,7 +60,7 @@ func (s *standing) current(link *upstream.Link) bool {
 		return true
 	}
 	// A watch cache that is rebuilt loses its poison, as after a restore that marks revisions compacted.
-	settled := s.verdict == clean || s.verdict == inconclusive || time.Since(s.tested) < checkInterval
+	settled := s.verdict == clean || s.verdict == inconclusive || time.Since(s.tested) < checkInterval && s.tested.After(s.lent)
 	return settled && s.tested.After(s.d.retest) && (link == nil || s.tested.After(link.Dialed()))
 }
 
@@ -86,7 +88,7 @@ func (g *Guard) test(ctx context.Context, d *domain, at target, link *upstream.L
 func (g *Guard) try(s *standing) error {
 	t, begun := &trial{reader: reader{g: g, at: s.target}, d: s.d}, time.Now()
 	var history []lostHistory
-	g.locked(func() { history = s.d.history })
+	g.locked(func() { history, t.compared = s.d.history, s.verdict == untested && s.compared.After(s.d.retest) })
 	err := t.run(g.ctx, history)
 	if found, ok := errors.AsType[*proof](err); ok {
 		g.open(s.d, found, func() bool { return !s.d.since.After(begun) })
@@ -118,7 +120,9 @@ func (g *Guard) sentence(s *standing, t *trial, begun time.Time) {
 	default:
 		s.verdict, s.convictedOn = t.verdict, nil
 	}
-	s.tested = begun
+	if s.tested = begun; t.compared {
+		s.compared = begun
+	}
 	if s.verdict < poisoned {
 		return
 	}

@@ -2,7 +2,9 @@ package guard
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -66,16 +68,20 @@ func (g *Guard) report(slot *string, what string, err error) {
 	}
 }
 
-// tallyCheck needs g.mu.
-func (g *Guard) tallyCheck(d *domain, err error) {
+// tallyCheck counts a check. Storage that no apiserver can reach may be in the middle of a restore. The caller holds g.mu.
+func (g *Guard) tallyCheck(d *domain, at target, err error) {
 	if err == nil {
 		g.tally.passed++
 		return
 	}
 	g.tally.failed++
-	if !d.doubtful() && g.ctx.Err() == nil {
-		g.config.Log.Warn("a check for rollbacks got no answer", "domain", d.name, "error", err)
+	if answer, ok := errors.AsType[*statusError](err); at != (target{}) || ok && answer.code == http.StatusTooManyRequests {
+		return
 	}
+	if !d.doubtful() && g.ctx.Err() == nil {
+		g.config.Log.Warn("a check for rollbacks got no answer, so requests wait for the next", "domain", d.name, "error", err)
+	}
+	d.doubted = time.Now()
 }
 
 // Status describes the guard, from memory.

@@ -148,7 +148,7 @@ func (g *Guard) pull() error {
 		known := g.incident(keyOf(shared))
 		// A replica that was cut off from the journal does not know the epoch. If storage passed its checks after that
 		// epoch ended, it has found another rollback, which nobody has acknowledged.
-		if known.Open() && !shared.Open() && known.LastGood.After(shared.Ack.Time) {
+		if known.Open() && !shared.Open() && !known.Opened.Equal(shared.Opened) && known.LastGood.After(shared.Ack.Time) {
 			later = append(later, known)
 		}
 		if known.ID != shared.ID || known.Lacks(shared) {

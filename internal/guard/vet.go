@@ -48,7 +48,7 @@ func (p *Pass) Vet(ctx context.Context, link *upstream.Link) error {
 func (p *Pass) prepare(ctx context.Context, s *standing, link *upstream.Link) error {
 	g := p.g
 	if p.first && s.verdict == untested && len(s.d.history) > 0 {
-		s.tested = time.Time{} // This caller may have the rights that were missing.
+		s.lent = p.arrived // This caller may have the rights that were missing.
 	}
 	for asked := time.Now(); !(s.current(link) && s.vetted.After(link.Dialed())) && !s.vetted.After(asked); {
 		vetting := g.join(&s.vetting, func() error { return g.vet(s, link, false) })

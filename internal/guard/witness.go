@@ -2,7 +2,6 @@ package guard
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -101,6 +100,8 @@ func mayHoldLost(loss ledger.Loss, stored consistency.Sighting) bool {
 type trial struct {
 	reader
 	d *domain
+	// compared is set once revisions have been compared, which need not be repeated while rights are awaited.
+	compared bool
 
 	mu      sync.Mutex
 	verdict verdict
@@ -125,8 +126,11 @@ func (t *trial) run(ctx context.Context, history []lostHistory) error {
 		if age > 0 {
 			continue
 		}
-		if t.verdict != clean {
+		if t.verdict != clean && !t.compared {
 			t.compareRevisions(ctx, lost.collection)
+		}
+		if t.compared && len(lost.witnesses) == 0 {
+			t.vote(inconclusive, nil)
 		}
 		if latest = t.verdict; latest == poisoned {
 			return nil
@@ -221,10 +225,7 @@ func (t *trial) compareRevisions(ctx context.Context, collection ledger.Ref) {
 	defer lists.Wait()
 	for _, ref := range collections {
 		cached, err := t.list(ctx, ref, fromCache)
-		if errors.Is(err, errRefused) {
-			continue
-		}
-		t.vote(inconclusive, cached.link)
+		t.compared = t.compared || err == nil
 		if err != nil || cached.listed <= t.g.reached(t.d, ref.Resource) {
 			continue
 		}
