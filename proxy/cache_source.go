@@ -18,6 +18,9 @@ import (
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
+// What a client reads from the cache is recorded as committed, so none of it may be lost history.
+var errTainted = errors.New("the apiserver that answers may hold a lost history")
+
 // A cacheSource makes the cache's own requests. They pass the guard as a client's do, so they stop
 // at a fence, avoid poisoned apiservers, and add what they see to the ledger.
 type cacheSource struct{ *Proxy }
@@ -67,6 +70,9 @@ func (s cacheSource) Get(ctx context.Context, key cache.Key, name, query, accept
 			pass.SawRevision(revision, guard.Current)
 			// If the cache's feed lacks this object, that gets it moved.
 			s.feeds.Saw(req.Resource, newest)
+			if pass.Tainted() {
+				return errTainted
+			}
 			return pass.Confirm(ctx)
 		},
 	}, nil
@@ -112,6 +118,9 @@ func passNext(ctx context.Context, f *feed.Feed, pass *guard.Pass, deliver func(
 	event, err := f.Next()
 	if err != nil {
 		return err
+	}
+	if pass.Tainted() {
+		return errTainted
 	}
 	pass.SawEvent(event)
 	revision, _ := consistency.ParseRevision(event.Meta.ResourceVersion)
