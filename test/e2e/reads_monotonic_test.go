@@ -137,7 +137,8 @@ func TestGuaranteeIdleResourceAfterSwitchingApiserver(t *testing.T) {
 	if got := revisionOf(t, direct.succeed(t, rawRequest{path: idle + "?resourceVersion=0"})); !olderThan(t, got, last) {
 		t.Errorf("directly the revision is %s, want one before %s", got, last)
 	}
-	if second.Minor < 37 {
+	// Later versions ask etcd for progress, and catch up.
+	if second.Minor <= 30 {
 		if answer := direct.do(t, rawRequest{path: idle + "?resourceVersion=" + last}); answer.code != http.StatusGatewayTimeout {
 			t.Errorf("directly got %s, want the 504 of a cache that is behind", answer)
 		}
