@@ -25,6 +25,8 @@ type lostHistory struct {
 	witnesses []ledger.Loss
 	// revisions are the last that the lost objects had, without a session.
 	revisions map[position]bool
+	// diverged is set if both histories went on, so that their revisions say nothing of each other.
+	diverged bool
 	// collection is a resource of the domain, for when no witness is left.
 	collection ledger.Ref
 }
@@ -39,7 +41,7 @@ func historyOf(incidents []ledger.Incident, domain string) (history []lostHistor
 			for _, loss := range incident.Lost {
 				revisions[position{resource: loss.Object.Resource, revision: loss.Recorded.Revision}] = true
 			}
-			history = append(history, lostHistory{witnessesOf(incident), revisions, collection})
+			history = append(history, lostHistory{witnessesOf(incident), revisions, incident.Evidence.Kind == consistency.StorageDiverged, collection})
 		}
 	}
 	return history
@@ -96,6 +98,12 @@ func mayHoldLost(loss ledger.Loss, stored consistency.Sighting) bool {
 	return stored != loss.Found && (!stored.Exists() || stored.UID == loss.Recorded.UID && stored.Revision >= loss.Recorded.Revision)
 }
 
+// contradicts reports whether a second apiserver's storage is on the surveyed side, where a first one mayHoldLost.
+func contradicts(loss ledger.Loss, first, second consistency.Sighting) bool {
+	vanished := consistency.JudgeReturn(loss.Recorded, loss.Found, first) != ""
+	return second == loss.Found || consistency.JudgeGet(first, second) != "" || vanished && second.UID != first.UID
+}
+
 // A trial tests one apiserver against a domain's lost histories.
 type trial struct {
 	reader
@@ -126,7 +134,7 @@ func (t *trial) run(ctx context.Context, history []lostHistory) error {
 		if age > 0 {
 			continue
 		}
-		if t.verdict != clean && !t.compared {
+		if t.verdict != clean && !t.compared && !lost.diverged {
 			t.compareRevisions(ctx, lost.collection)
 		}
 		if t.compared && len(lost.witnesses) == 0 {
@@ -188,8 +196,8 @@ func (t *trial) compareStorage(ctx context.Context, loss ledger.Loss, stored rep
 		ctx, cancel := context.WithTimeout(ctx, listPatience)
 		got, err := other.get(ctx, loss.Object)
 		cancel()
-		if err == nil && !got.unserved && got.Sighting == loss.Found {
-			t.vote(diverged, stored.link) // The earlier state cannot follow the later one.
+		if err == nil && !got.unserved && contradicts(loss, stored.Sighting, got.Sighting) {
+			t.vote(diverged, stored.link)
 			return nil
 		}
 		answered = answered || err == nil
@@ -230,7 +238,7 @@ func (t *trial) compareRevisions(ctx context.Context, collection ledger.Ref) {
 			continue
 		}
 		// From 1.31 a quorum list comes from the same cache, and only another apiserver knows better.
-		for _, r := range append(t.others(), t.reader) {
+		for _, r := range append(slices.DeleteFunc(t.others(), t.isDiverged), t.reader) {
 			lists.Go(func() {
 				if consistency.JudgeList(cached.listed, r.revisionOf(ctx, ref)) != "" {
 					t.vote(poisoned, cached.link)
@@ -238,6 +246,13 @@ func (t *trial) compareRevisions(ctx context.Context, collection ledger.Ref) {
 			})
 		}
 	}
+}
+
+func (t *trial) isDiverged(other reader) bool {
+	t.g.mu.Lock()
+	defer t.g.mu.Unlock()
+	known := t.g.standings[standingKey{other.at, t.d}]
+	return known != nil && known.verdict == diverged
 }
 
 // reached returns a revision that the present history of a resource is known to have reached.
