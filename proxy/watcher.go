@@ -16,13 +16,9 @@ import (
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-const (
-	// stallTimeout is how long a watcher may leave its connection's buffers full.
-	// Then it is cut off, and resumes from the last whole event that it has.
-	stallTimeout = 10 * time.Second
-	// maxKeptBuffer is the largest buffer that an idle watcher keeps.
-	maxKeptBuffer = 8 << 10
-)
+// stallTimeout is how long a watcher may leave its connection's buffers full.
+// Then it is cut off, and resumes from the last whole event that it has.
+const stallTimeout = 10 * time.Second
 
 // A watcher is the client's end of a watch.
 type watcher struct {
@@ -32,6 +28,7 @@ type watcher struct {
 	bookmarks bool
 	socket    *websocket.Conn // nil over plain HTTP
 
+	chunk  *[chunkSize]byte // borrowed for buffer while events are queued, so that an idle watcher holds none
 	buffer []byte
 	broken error // the connection failed, or the client stalled
 }
@@ -96,13 +93,17 @@ func (w *watcher) send(event wire.Event) error {
 		w.proxy.unprotected(w.x, opaqueRevision)
 	}
 	w.add(event.Type, event.Object)
-	if len(w.buffer) >= chunkSize {
+	if len(w.buffer) >= chunkSize/2 {
 		return w.flush()
 	}
 	return w.broken
 }
 
 func (w *watcher) add(change watch.EventType, object []byte) {
+	if w.chunk == nil {
+		w.chunk, _ = chunks.Get().(*[chunkSize]byte)
+		w.buffer = w.chunk[:0]
+	}
 	if w.socket == nil {
 		w.buffer = wire.AppendFrame(w.buffer, w.encoding, change, object)
 		return
@@ -116,10 +117,10 @@ func (w *watcher) flush() error {
 	if w.broken == nil {
 		w.broken = w.withDeadline(w.write)
 	}
-	w.buffer = w.buffer[:0]
-	if cap(w.buffer) > maxKeptBuffer {
-		w.buffer = nil
+	if w.chunk != nil && w.broken == nil {
+		chunks.Put(w.chunk)
 	}
+	w.chunk, w.buffer = nil, nil
 	return w.broken
 }
 

@@ -23,6 +23,7 @@ type Credential struct {
 	own    bool
 	proven bool
 	header http.Header // Authorization and Impersonate-*; never changed once set
+	key    *Key        // if it has been computed
 }
 
 // Own returns pawl's own credential: that of the upstream kubeconfig.
@@ -57,6 +58,9 @@ type Key [sha256.Size]byte
 
 // Key returns the credential's key.
 func (c Credential) Key() Key {
+	if c.key != nil {
+		return *c.key
+	}
 	text := fmt.Appendf(make([]byte, 0, 2048), "%t", c.own)
 	for _, name := range slices.Sorted(maps.Keys(c.header)) {
 		for _, value := range c.header[name] {
@@ -76,7 +80,7 @@ func (c Credential) with(header http.Header) Credential {
 	merged := make(http.Header, len(c.header)+len(header))
 	maps.Copy(merged, c.header)
 	maps.Copy(merged, header)
-	c.header = merged
+	c.header, c.key = merged, nil
 	return c
 }
 

@@ -42,7 +42,8 @@ func (r *Resolver) Forget(credential Credential) {
 }
 
 func (r *Resolver) recall(credential Credential) Caller {
-	remembered, _ := r.names.Get(credential.Key())
+	credential.key = new(credential.Key())
+	remembered, _ := r.names.Get(*credential.key)
 	if name, ok := remembered.(string); ok {
 		return named(credential, name)
 	}
