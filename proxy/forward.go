@@ -29,6 +29,7 @@ var hopByHop = []string{
 
 // copyEndToEnd copies the headers that are not about one connection.
 func copyEndToEnd(dst, src http.Header) {
+	own := dst["Connection"]
 	maps.Copy(dst, src)
 	for _, names := range src["Connection"] {
 		for name := range strings.SplitSeq(names, ",") {
@@ -37,6 +38,9 @@ func copyEndToEnd(dst, src http.Header) {
 	}
 	for _, name := range hopByHop {
 		delete(dst, name)
+	}
+	if own != nil {
+		dst["Connection"] = own
 	}
 }
 

@@ -22,8 +22,10 @@ type connKey struct{}
 
 // serve runs the Kubernetes API until ctx ends and the open requests have drained.
 func (p *Proxy) serve(ctx context.Context) error {
+	linger := &linger{draining: p.draining}
 	server := &http.Server{
-		Handler:   p.status.telemetry.Trace(http.HandlerFunc(p.handle)),
+		Handler:   linger.announce(p.status.telemetry.Trace(http.HandlerFunc(p.handle))),
+		ConnState: linger.track,
 		TLSConfig: p.tls.Config(),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return withGuardConn(context.WithValue(markSurplus(ctx, conn), connKey{}, new(session.Conn)))
@@ -47,6 +49,7 @@ func (p *Proxy) serve(ctx context.Context) error {
 	p.streams.drain(p.config.DrainPeriod)
 	deadline, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.config.DrainPeriod+finishTimeout)
 	defer cancel()
+	linger.wait()
 	if server.Shutdown(deadline) != nil {
 		p.log.Warn("closing requests that did not finish in time")
 		_ = server.Close()
