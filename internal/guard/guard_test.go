@@ -142,6 +142,25 @@ func TestWatchesAcrossAnEpoch(t *testing.T) {
 	}
 }
 
+func TestRestoringANewerBackup(t *testing.T) {
+	for beforeTheAck, want := range map[bool][]string{true: {"core RevisionWentBack"}, false: {"core RevisionWentBack", "core StorageDiverged"}} {
+		r := newRig(t)
+		older := r.snapshot()
+		r.write(nodes, "a")
+		newer := r.snapshot()
+		older(0)
+		r.patrolOnce()
+		if beforeTheAck {
+			newer(0)
+		}
+		r.ack()
+		newer(0)
+		r.locked(func() { clear(r.standings) }) // As after a restart of the apiserver.
+		r.patrolOnce()
+		r.wantIncidents(want...)
+	}
+}
+
 func TestEventsStartAnewWithoutAnIncident(t *testing.T) {
 	r := newRig(t)
 	restore := r.snapshot()

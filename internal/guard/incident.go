@@ -132,16 +132,16 @@ func (g *Guard) publish(account ledger.Incident) (whole ledger.Incident) {
 
 // absorb merges an account into the incidents in memory. The caller holds g.mu.
 func (g *Guard) absorb(account ledger.Incident) ledger.Incident {
-	incidents, lost := slices.Clone(g.incidents), -1
+	incidents, before := slices.Clone(g.incidents), ledger.Incident{}
 	if i := slices.IndexFunc(incidents, account.Same); i >= 0 {
-		lost = len(incidents[i].Lost)
+		before = incidents[i]
 		account = incidents[i].Merged(account)
 		incidents[i] = account
 	} else {
 		incidents = append(incidents, account)
 	}
 	g.incidents, _ = ledger.Retain(incidents)
-	if len(account.Lost) != lost {
+	if !account.Same(before) || len(account.Lost) != len(before.Lost) || account.Returned != before.Returned {
 		d := g.domain(account.Domain)
 		d.history, d.retest = historyOf(g.incidents, d.name), time.Now()
 	}

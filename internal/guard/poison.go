@@ -91,7 +91,7 @@ func (g *Guard) try(s *standing) error {
 	g.locked(func() { history, t.compared = s.d.history, s.verdict == untested && s.compared.After(s.d.retest) })
 	err := t.run(g.ctx, history)
 	if found, ok := errors.AsType[*proof](err); ok {
-		g.open(s.d, found, func() bool { return !s.d.since.After(begun) })
+		g.changedSides(s.d, found, begun)
 	} else if err != nil {
 		return err
 	}
@@ -103,6 +103,18 @@ func (g *Guard) try(s *standing) error {
 		return s.d.servedPoison && s.d.open == 0 && g.anyClean(s.d)
 	})
 	return nil
+}
+
+// changedSides handles storage that has the lost history again. Behind the fence that is a repair. After the
+// acknowledgement it loses what controllers have done since, and is an incident of its own.
+func (g *Guard) changedSides(d *domain, found *proof, begun time.Time) {
+	g.open(d, found, func() bool {
+		if latest := g.latest(d); d.open != 0 && latest.Opened.Before(begun) {
+			gap := "Objects listed as vanished have since come back, as they do when a newer backup is restored."
+			g.amend(ledger.Incident{Domain: latest.Domain, Epoch: latest.Epoch, Returned: true, Gaps: []string{gap}})
+		}
+		return !d.since.After(begun)
+	})
 }
 
 // sentence records a trial's result. The caller holds g.mu.

@@ -175,10 +175,3 @@ func (g *Guard) warnings(incident ledger.Incident) (warnings []string) {
 	}
 	return warnings
 }
-
-// Local reports whether a group is known to be served by kube-apiserver itself.
-func (g *Guard) Local(group string) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.scope(ledger.Resource{Group: group}).home == g.core
-}

@@ -27,6 +27,8 @@ type lostHistory struct {
 	revisions map[position]bool
 	// diverged is set if both histories went on, so that their revisions say nothing of each other.
 	diverged bool
+	// returned is set if it is no longer lost, so that storage may show it.
+	returned bool
 	// collection is a resource of the domain, for when no witness is left.
 	collection ledger.Ref
 }
@@ -41,7 +43,10 @@ func historyOf(incidents []ledger.Incident, domain string) (history []lostHistor
 			for _, loss := range incident.Lost {
 				revisions[position{resource: loss.Object.Resource, revision: loss.Recorded.Revision}] = true
 			}
-			history = append(history, lostHistory{witnessesOf(incident), revisions, incident.Evidence.Kind == consistency.StorageDiverged, collection})
+			history = append(history, lostHistory{
+				witnesses: witnessesOf(incident), revisions: revisions, collection: collection,
+				diverged: incident.Evidence.Kind == consistency.StorageDiverged, returned: incident.Returned,
+			})
 		}
 	}
 	return history
@@ -128,7 +133,7 @@ func (t *trial) run(ctx context.Context, history []lostHistory) error {
 	var latest verdict
 	for age, lost := range history {
 		t.verdict = untested
-		if err := t.hearAll(ctx, lost, age == 0); err != nil || t.verdict >= poisoned {
+		if err := t.hearAll(ctx, lost, age == 0 && !lost.returned); err != nil || t.verdict >= poisoned {
 			return err
 		}
 		if age > 0 {
@@ -149,7 +154,7 @@ func (t *trial) run(ctx context.Context, history []lostHistory) error {
 	return nil
 }
 
-func (t *trial) hearAll(ctx context.Context, lost lostHistory, latest bool) error {
+func (t *trial) hearAll(ctx context.Context, lost lostHistory, withStorage bool) error {
 	var within []ledger.Loss
 	t.g.locked(func() {
 		reach := reach{reader: t.reader, verb: "get"}
@@ -162,7 +167,7 @@ func (t *trial) hearAll(ctx context.Context, lost lostHistory, latest bool) erro
 	for stride := range slices.Chunk(within[:min(len(within), witnessStride*maxWitnessStrides)], witnessStride) {
 		group, ctx := errgroup.WithContext(ctx)
 		for _, loss := range stride {
-			group.Go(func() error { return unlessSkipped(t.hearOne(ctx, loss, latest)) })
+			group.Go(func() error { return unlessSkipped(t.hearOne(ctx, loss, withStorage)) })
 		}
 		if err := group.Wait(); err != nil || t.verdict >= clean {
 			return err
@@ -171,7 +176,7 @@ func (t *trial) hearAll(ctx context.Context, lost lostHistory, latest bool) erro
 	return nil
 }
 
-func (t *trial) hearOne(ctx context.Context, loss ledger.Loss, latest bool) error {
+func (t *trial) hearOne(ctx context.Context, loss ledger.Loss, withStorage bool) error {
 	var cached, stored reply
 	err := t.try(ctx, "get", loss.Object, func(l line) (err error) {
 		if cached, err = l.get(ctx, loss.Object, fromCache); err == nil {
@@ -183,7 +188,7 @@ func (t *trial) hearOne(ctx context.Context, loss ledger.Loss, latest bool) erro
 		return err
 	}
 	t.vote(hear(loss, cached.Sighting, stored.Sighting), stored.link)
-	if latest && mayHoldLost(loss, stored.Sighting) {
+	if withStorage && mayHoldLost(loss, stored.Sighting) {
 		return t.compareStorage(ctx, loss, stored)
 	}
 	return nil
@@ -207,7 +212,7 @@ func (t *trial) compareStorage(ctx context.Context, loss ledger.Loss, stored rep
 		t.vote(diverged, stored.link)
 		return nil
 	}
-	// If all who answer have the lost history, storage has changed sides: that is an incident of its own.
+	// If all who answer have the lost history, storage has changed sides.
 	return proved(evidence, loss.Object, loss.Found, stored)
 }
 

@@ -53,6 +53,8 @@ type Incident struct {
 	Sessions []string `json:"sessions,omitempty"`
 	// Poisoned lists the upstreams that were found to hold the lost history.
 	Poisoned []string `json:"poisoned,omitempty"`
+	// Returned is set if storage had the lost history again before the acknowledgement, as after restoring a newer backup.
+	Returned bool `json:"returned,omitempty"`
 	// Ack is zero while the incident is open.
 	Ack Ack `json:"ack,omitzero"`
 }
@@ -112,7 +114,7 @@ func (i Incident) Merged(other Incident) Incident {
 	}
 	i.Ack.AllowPoisoned = i.Ack.AllowPoisoned || other.Ack.AllowPoisoned
 	i.HighWater, i.Survived = max(i.HighWater, other.HighWater), max(i.Survived, other.Survived)
-	i.Surveyed = i.Surveyed || other.Surveyed
+	i.Surveyed, i.Returned = i.Surveyed || other.Surveyed, i.Returned || other.Returned
 	i.Lost = union(i.Lost, other.Lost, func(l Loss) Key { return l.Object.Key })
 	text := func(s string) string { return s }
 	i.Gaps = union(i.Gaps, other.Gaps, text)
@@ -179,5 +181,5 @@ func Retain(incidents []Incident) (kept, expired []Incident) {
 // Lacks reports whether another account of the incident is further along, at a cost that does not grow with the losses.
 func (i Incident) Lacks(other Incident) bool {
 	return i.Open() && !other.Open() || !i.Ack.AllowPoisoned && other.Ack.AllowPoisoned || !i.Surveyed && other.Surveyed ||
-		len(i.Lost) < len(other.Lost) || len(i.Poisoned) < len(other.Poisoned) || len(i.Sessions) < len(other.Sessions)
+		!i.Returned && other.Returned || len(i.Lost) < len(other.Lost) || len(i.Poisoned) < len(other.Poisoned) || len(i.Sessions) < len(other.Sessions)
 }
