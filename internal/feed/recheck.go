@@ -90,11 +90,12 @@ type attempts struct {
 }
 
 func (a *attempts) add(horizon consistency.Revision, idle bool) {
-	if a.count++; idle {
+	if idle {
 		a.idleAt = horizon
-	} else {
-		a.idleAt = 0
+	} else if a.idleAt > 0 {
+		*a = attempts{}
 	}
+	a.count++
 }
 
 // seeking reports whether the feed is short of a horizon, and a side watch may yet get it there.
