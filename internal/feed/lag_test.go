@@ -24,7 +24,7 @@ func TestLagIsReportedForAsLongAsItLasts(t *testing.T) {
 		w.a.hold()
 		r.expect(liveBound, w.touch("n"))
 		time.Sleep(time.Minute)
-		if lag := w.reportedLag(); lag < 55*time.Second || w.moved(Lagging) != 1 {
+		if lag := w.reportedLag(); lag < 50*time.Second || w.moved(Lagging) != 1 {
 			w.Errorf("a minute on, the lag is %s after %d moves", lag, w.moved(Lagging))
 		}
 		w.a.heal()
@@ -113,7 +113,7 @@ func TestAFeedThatIsKnownToBeBehindEverywhereExpires(t *testing.T) {
 		w.a.hold()
 		w.b.hold()
 		w.tracker.Saw(pods.GroupResource(), w.touch("n")[0].revision)
-		if err := r.end(liveBound); !expired(err) {
+		if err := r.end(liveBound + time.Second); !expired(err) {
 			w.Errorf("got %v, want 410", err)
 		}
 	})

@@ -111,13 +111,16 @@ func refusal(code int) error {
 	}
 }
 
-// beside returns a link that may carry the credential, to an apiserver that has come as far as a peer.
+// beside returns a link that may take the credential, to an apiserver that has come as far as a peer.
 func (p prober) beside(other peer) (*upstream.Link, error) {
-	if other.link.Carries(p.scope.Probe(p.credential)) {
+	if other.link.Probes(p.credential) {
 		return other.link, nil
 	}
 	err := errInconclusive
 	for _, link := range p.linksTo(other.link.Upstream()) {
+		if !p.group.tracker.pool.Shared() {
+			return link, nil
+		}
 		var have consistency.Revision
 		if have, err = p.cacheRevision(link); have >= other.revision {
 			return link, nil
@@ -157,7 +160,7 @@ func (p prober) glance(other peer, from consistency.Revision) (glimpse, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, time.Second+probeTimeout)
 	defer cancel()
 	spec := Spec{Scope: p.scope, Header: upstream.MetadataOnly(true), Credential: p.credential}
-	resp, err := link.Do(ctx, spec.Request(from, time.Second))
+	resp, err := link.Probe(ctx, spec.Request(from, time.Second))
 	if err != nil {
 		return glimpse{}, err
 	}
@@ -210,7 +213,7 @@ func (p prober) census(other peer) (census, error) {
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, 2*probeTimeout)
 	defer cancel()
-	resp, err := link.Do(ctx, &upstream.Request{
+	resp, err := link.Probe(ctx, &upstream.Request{
 		URL: p.scope.URL(url.Values{"resourceVersion": {"0"}}), Header: upstream.MetadataOnly(false), Credential: p.credential,
 	})
 	if err != nil {

@@ -16,6 +16,9 @@ import (
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
+// restartSpacing is the time that docs/watches.md asks for between two restarts.
+const restartSpacing = 15 * time.Second
+
 func TestARequestKeepsSelectorsAndSetsWhereTheWatchStarts(t *testing.T) {
 	query, _ := url.ParseQuery("labelSelector=a&resourceVersion=0&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&limit=5&timeoutSeconds=60")
 	spec := Spec{Scope: upstream.Scope{Resource: pods, Namespace: "n", Name: "p"}, Query: query}
@@ -87,7 +90,7 @@ func TestQuietFeedsOutliveARollingRestart(t *testing.T) {
 		for _, server := range []*apiserver{w.b, w.a, w.b} {
 			w.elsewhere()
 			server.restart()
-			time.Sleep(liveBound)
+			time.Sleep(restartSpacing)
 		}
 		changes := w.touch("n")
 		for _, r := range readers {
@@ -121,7 +124,7 @@ func TestAnyLaterEventVouchesForAPositionOnAnOldApiserver(t *testing.T) {
 		w.b.restart()
 		time.Sleep(40 * time.Second)
 		w.touch("other")
-		time.Sleep(liveBound)
+		time.Sleep(restartSpacing)
 		w.elsewhere()
 		w.a.restart()
 		r.expect(time.Second, w.touch("n"))
@@ -149,7 +152,7 @@ func TestRandomFaultsOnOneApiserverAtATime(t *testing.T) {
 				wide.expect(bound, append(foreign, deletions...))
 				narrow.expect(time.Until(deadline)+time.Millisecond, deletions)
 				faulty.heal()
-				time.Sleep(liveBound)
+				time.Sleep(restartSpacing)
 			}
 		})
 	}

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// probeInterval, the probes of a round and a move must fit well inside 10 s.
-	probeInterval = 3 * time.Second
+	// probeInterval, the probes of a round and a move must fit well inside 10 s. It sets what idle watches cost.
+	probeInterval = 5 * time.Second
 	// maxRechecks bounds the side watches that are open at once.
 	maxRechecks = 256
 	// historyChecksPerSecond is for all resources together: a restart shows in any of them.

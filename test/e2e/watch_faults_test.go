@@ -11,7 +11,7 @@ import (
 )
 
 // restartSpacing is the time that docs/watches.md asks for between one apiserver's return and the next one's stop.
-const restartSpacing = 10 * time.Second
+const restartSpacing = 15 * time.Second
 
 func TestGuaranteeWatchesLeaveALaggingApiserver(t *testing.T) {
 	c := borrowCluster(t)
