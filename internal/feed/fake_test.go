@@ -152,10 +152,15 @@ func (a *apiserver) watch(w http.ResponseWriter, r *http.Request) {
 	end, bookmarks := time.After(timeout), time.NewTicker(min(time.Minute, (timeout-2*time.Second).Abs()+time.Millisecond))
 	defer bookmarks.Stop()
 	cuts, mutes, sent, bookmark := a.cuts, a.mutes, 0, false
+	// A bookmark must be past the events that the watch began with, even those that it filtered out.
+	began := from
+	if len(a.history) > 0 {
+		began = max(from, min(a.cacheRevision(), a.history[len(a.history)-1].revision))
+	}
 	for cuts == a.cuts {
 		due := slices.DeleteFunc(a.holds(r), func(c change) bool { return c.revision <= from })[sent:]
 		sent += len(due)
-		if bookmark && a.cacheRevision() > from {
+		if bookmark && a.cacheRevision() > began {
 			due = append(due, change{kind: watch.Bookmark, revision: a.cacheRevision()})
 		}
 		silent, changed := mutes != a.mutes && seconds == 0, a.changed

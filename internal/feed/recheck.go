@@ -141,6 +141,7 @@ func (r recheck) run() {
 	}
 	switch {
 	case seen.bookmark > 0:
+		// Only a bookmark vouches. A side watch that merely showed nothing may have been cut short, or silent itself.
 		r.update(func() { r.vouched, r.attempts = max(r.vouched, seen.bookmark), attempts{} })
 	case !r.overdue || waiting == 0:
 	// Where bookmarks never come, as for Events, an idle position expires under a good stream.

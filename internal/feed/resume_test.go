@@ -116,14 +116,15 @@ func TestAPositionThatNothingVouchesForExpires(t *testing.T) {
 	})
 }
 
-func TestAnyLaterEventVouchesForAPositionOnAnOldApiserver(t *testing.T) {
+func TestALateProgressNotificationVouchesForAPositionOnAnOldApiserver(t *testing.T) {
 	eachWorld(t, func(w *world) {
 		w.edit(func() { w.a.old, w.b.old = true, true })
 		r := w.watch("n")
 		w.elsewhere()
 		w.b.restart()
 		time.Sleep(40 * time.Second)
-		w.touch("other")
+		w.elsewhere()
+		w.edit(func() { w.a.progress, w.b.progress = w.revision, w.revision })
 		time.Sleep(restartSpacing)
 		w.elsewhere()
 		w.a.restart()

@@ -90,10 +90,11 @@ func restartInTurn(t *testing.T, a *audience, first, second *cluster.APIServer) 
 
 	restart(first, second)
 	a.direct.rest(t) // Without pawl, the watch ends.
-	if !cachesAdvance {
-		connect(t, second.Endpoint, cluster.Admin).succeed(t, post(configMapsIn("default"), anyName))
+	for began, admin := time.Now(), connect(t, second.Endpoint, cluster.Admin); time.Since(began) < restartSpacing; time.Sleep(time.Second / 4) {
+		if !cachesAdvance {
+			admin.succeed(t, post(configMapsIn("default"), anyName)) // Only events advance an old watch cache.
+		}
 	}
-	time.Sleep(restartSpacing)
 	restart(second, first)
 	a.expectMoves(t, "ended|broken")
 
