@@ -1,0 +1,89 @@
+groups:
+  - name: pawl
+    rules:
+      - alert: PawlIncidentOpen
+        expr: pawl_incident_open > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Storage has lost committed state
+          description: >-
+            The domain {{ $labels.domain }} went back in time, and {{ $labels.instance }} fences it unless it only observes.
+            Read "pawl incidents list", repair what was lost, then run "pawl incidents ack".
+
+      # The counter has no series before its first incident, so increase() would miss that one.
+      - alert: PawlRollbackResynced
+        expr: >-
+          (pawl_incidents_total unless pawl_incidents_total == pawl_incidents_total offset 15m)
+          unless max_over_time(pawl_incident_open[16m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Storage lost committed state, and controllers went on
+          description: >-
+            {{ $labels.instance }} acknowledged a rollback of {{ $labels.domain }} at once. "pawl incidents list" says what was lost.
+
+      - alert: PawlUpstreamPoisoned
+        expr: pawl_poisoned_upstreams > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: An apiserver still serves lost history
+          description: Its watch cache for {{ $labels.domain }} will not heal. Restart the apiserver that "pawl status" names.
+
+      - alert: PawlDown
+        expr: up{job="pawl"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pawl does not answer
+          description: Prometheus cannot scrape {{ $labels.instance }}. Read that pod's events and log.
+
+      - alert: PawlNoHealthyUpstream
+        expr: max without (upstream) (pawl_upstream_healthy) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: pawl reaches no healthy apiserver
+          description: The clients of {{ $labels.instance }} get errors. "pawl status" gives the reason for each upstream.
+
+      - alert: PawlUpstreamLagging
+        expr: pawl_upstream_lag_seconds > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An apiserver's watch cache is behind storage
+          description: pawl routes round {{ $labels.upstream }}, but clients that connect directly see the past. Restart it.
+
+      # A fence answers with 503 too, and has its own alert.
+      - alert: PawlErrors
+        expr: >-
+          sum by (job, instance) (rate(pawl_requests_total{code=~"5.."}[5m]))
+          / sum by (job, instance) (rate(pawl_requests_total[5m])) > 0.05
+          unless on (job, instance) pawl_incident_open > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of requests fail
+          description: Run "pawl status" on {{ $labels.instance }}.
+
+      - alert: PawlStaleReads
+        expr: increase(pawl_stale_reads_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A client saw the cluster go back in time
+          description: '{{ $labels.instance }} only observes that client. "pawl sessions" names it; enforce for it.'
+
+      - alert: PawlLedgerFailing
+        expr: pawl_ledger_healthy == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: pawl cannot write its ledger
+          description: A restart of {{ $labels.instance }} would lose recent records and incidents. "pawl status" gives the reason.
+
+      - alert: PawlHeartbeatFailing
+        expr: pawl_heartbeat_healthy == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: pawl cannot write its heartbeat
+          description: '{{ $labels.instance }} may miss a short rollback. "pawl status" gives the reason.'

@@ -1,0 +1,96 @@
+# docs/deploying.md explains the choices.
+
+image:
+  # No image is published. "make image" builds pawl:dev; push it to your registry and name it here.
+  repository: pawl
+  # The default is the chart's appVersion. A digest outranks the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+# Each of these namespaces gets the ConfigMap NAME-kubeconfig, as does the release's own. They must exist.
+clientNamespaces: []
+
+# enforce or observe, and the users that are exceptions.
+mode: enforce
+enforceUsers: []
+observeUsers: []
+# session or linearizable.
+reads: session
+# As --on-rollback takes them: fence, resync, or GROUP=either.
+onRollback: []
+# The apiservers' URLs. The default is the Service "kubernetes".
+upstreams: []
+# Each replica updates a Lease every second, which shows any restore that loses more than that.
+heartbeat: true
+
+cache:
+  # Plural names with their group, such as pods or deployments.apps. pawl gets the right to read all of each.
+  resources: []
+  memory: 512Mi
+
+# For clients that present a certificate. pawl gets the right to impersonate exactly these users and groups.
+clientCertificates:
+  # A ConfigMap in the release's namespace whose ca.crt verifies them, such as kube-root-ca.crt.
+  caConfigMap: ""
+  users: []
+  groups: []
+
+tls:
+  # chart, cert-manager or secret.
+  source: chart
+  # For cert-manager: {name, kind, group}. The default is a CA made for this release.
+  issuerRef: {}
+  # For secret: one in the release's namespace with tls.crt for NAME.NAMESPACE.svc, tls.key and ca.crt.
+  secretName: ""
+
+ledger:
+  # Without a volume, a replica forgets its records and its fence when its pod is replaced.
+  persistent: true
+  # Kubernetes lets neither of these change after the installation.
+  storageClassName: ""
+  size: 1Gi
+  # Shares incidents among the replicas, as etcd://HOST:PORT[,HOST:PORT][/PREFIX]. It must not be the cluster's own etcd.
+  url: ""
+  # A Secret in the release's namespace with ca.crt, tls.crt and tls.key for that etcd.
+  tlsSecret: ""
+
+shutdown:
+  # How long a replica goes on as usual while the nodes take it out of the Service.
+  delaySeconds: 10
+  # The time over which it then ends its watches.
+  drainSeconds: 5
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  prometheusRule: false
+  # Labels by which your Prometheus selects them.
+  labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+# On OpenShift, set the three IDs to null.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
