@@ -1,0 +1,2 @@
+// Package clients runs real Kubernetes clients through pawl. Run it with "make test-clients".
+package clients
