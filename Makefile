@@ -13,12 +13,19 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
 .PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench robustness soak
+.PHONY: test-clients conformance dist image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 install: ## Install pawl into Go's bin directory
 	go install ./cmd/pawl
+
+dist: ## Build archives for Linux and macOS, with checksums
+	deploy/dist.sh
+
+image: ## Build the container image IMAGE, by default pawl:dev
+	docker build -t $(or $(IMAGE),pawl:dev) .
 
 test: test-unit test-e2e ## Run the unit and end-to-end tests
 
@@ -36,6 +43,17 @@ test-versions: ## Run the guarantee, watch and rollback tests on old Kubernetes 
 	done
 	K8S=1.30 $(CLUSTER_TEST) -run='^Test(LiveWatch|Rollback)' ./test/e2e
 	K8S_UPGRADE_FROM=1.34 $(CLUSTER_TEST) -run='^TestLiveWatchThroughFaults$$/^rolling_restart$$' ./test/e2e
+
+# The chart's tests run pawl in an empty chroot, which takes a static binary and so rules out the race detector.
+test-clients: binaries test/clients/javascript/node_modules ## Test the chart, the sidecar and real clients (see docs/deploying.md)
+	CGO_ENABLED=0 go test -tags=clients -timeout=30m -count=1 -p=1 $(TESTFLAGS) ./test/deploy ./test/clients
+
+test/clients/javascript/node_modules: test/clients/javascript/package-lock.json
+	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund && touch node_modules
+
+conformance: binaries ## Run Kubernetes' API machinery specs, direct and through pawl
+	CGO_ENABLED=0 go build -C test/conformance/suite -buildvcs=false -ldflags='-s -w' -o "$(CURDIR)/bin/conformance/suite" .
+	go run ./test/conformance
 
 binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
 	@go run ./test/binaries/prebuild >/dev/null
@@ -61,7 +79,9 @@ demo-up: ## Leave a cluster and pawl running to try by hand
 demo-rollback: ## Rehearse a restore of etcd: the fence, the incident and the way back
 	@go run ./test/demo/rollback
 
-bench: binaries ## Measure reads and watches through pawl
+bench: binaries ## Measure reads, watches and the cache; see docs/performance.md
+	go run ./bench $(BENCHFLAGS)
+	go test -run='^$$' -bench=. ./bench
 	go test -run='^$$' -bench=. -benchtime=1x -timeout=30m ./test/e2e
 
 robustness: binaries ## Check the guarantees under faults; takes SEED, SEEDS, DURATION and FLAGS, see docs/testing.md
