@@ -65,7 +65,7 @@ func (s Spec) vet(ctx context.Context, link *upstream.Link) error {
 }
 
 // A Refusal is an answer to Open that is not a watch pawl can read. Its body must be closed.
-type Refusal struct{ *upstream.Response }
+type Refusal struct{ *upstream.Response } //nolint:errname // It is an answer first.
 
 func (r *Refusal) Error() string { return "the watch was answered with " + r.Status }
 

@@ -67,7 +67,9 @@ func (g *group) moveLaggards(cohorts []cohort, peers []peer, written consistency
 		checks.Go(func() { missed[i] = g.check(c, best, written) })
 	}
 	checks.Wait()
-	g.missed = slices.Max(append(missed, g.missed))
+	for _, revision := range missed {
+		g.missed = max(g.missed, revision)
+	}
 }
 
 // rememberLaggards goes on reporting an apiserver that the feeds have left, until it catches up.

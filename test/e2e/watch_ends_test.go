@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
@@ -65,13 +66,24 @@ func writeOften(t *testing.T, c *cluster.Cluster, namespace string, count int) (
 	t.Helper()
 	pace := time.NewTicker(time.Millisecond)
 	defer pace.Stop()
-	for i := range count {
+	written := make([]int64, count)
+	var writers errgroup.Group
+	writers.SetLimit(32)
+	for i := range written {
 		<-pace.C
-		written, err := c.Etcd.Client.Put(t.Context(), fmt.Sprintf("/registry/serviceaccounts/%s/n%d", namespace, i), fmt.Sprintf(
-			`{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": %q, "name": "n%d", "annotations": {"padding": %q}}}`,
-			namespace, i, strings.Repeat("x", 1200)))
-		must(t, err)
-		revisions = append(revisions, fmt.Sprint(written.Header.Revision))
+		writers.Go(func() error {
+			answer, err := c.Etcd.Client.Put(t.Context(), fmt.Sprintf("/registry/serviceaccounts/%s/n%d", namespace, i), fmt.Sprintf(
+				`{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": %q, "name": "n%d", "annotations": {"padding": %q}}}`,
+				namespace, i, strings.Repeat("x", 1200)))
+			if err == nil {
+				written[i] = answer.Header.Revision
+			}
+			return err
+		})
+	}
+	must(t, writers.Wait())
+	for _, revision := range slices.Sorted(slices.Values(written)) {
+		revisions = append(revisions, fmt.Sprint(revision))
 	}
 	return revisions
 }
