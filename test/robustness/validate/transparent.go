@@ -1,0 +1,75 @@
+package validate
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/pawl-proxy/pawl/test/robustness/history"
+)
+
+// maxStaleness is pawl's default --max-staleness.
+const maxStaleness = 5 * time.Second
+
+// transparent checks that every answer is one that a healthy apiserver could have given that user.
+func (c *checker) transparent() {
+	for i := range c.Operations {
+		if op := &c.Operations[i]; op.NoRights && op.Code/100 == 2 {
+			c.violate(ErrTransparent, "%s; the user has no rights", op)
+		}
+	}
+	commits := map[int64]int{}
+	for _, t := range c.timelines {
+		for _, change := range t.all.after(t.Base) {
+			if !change.Deleted {
+				commits[change.Write]++
+			}
+		}
+	}
+	for _, op := range c.judged {
+		if !op.IsRead() {
+			c.truthfulWrite(op, commits[op.Write])
+		} else if op.Succeeded() {
+			c.truthfulRead(op)
+		}
+	}
+}
+
+func (c *checker) truthfulWrite(op operation, commits int) {
+	switch {
+	case op.Succeeded() && op.in.madeBy(op.Operation) == nil:
+		c.violate(ErrTransparent, "%s; storage has no such change", op)
+	case commits > 1:
+		c.violate(ErrTransparent, "%s; it was committed %d times", op, commits)
+	case commits > 0 && (op.Code/100 == 4 || op.Code == http.StatusServiceUnavailable):
+		c.violate(ErrTransparent, "%s; it was refused, and yet committed", op)
+	}
+}
+
+func (c *checker) truthfulRead(op operation) {
+	switch {
+	case op.Form == history.Exact && op.Asked < op.in.Base:
+		return // The client took that revision from an earlier era.
+	case op.Verb == history.Get:
+		if len(op.Objects) > 0 && (op.Objects[0].Name != op.Name || op.in.find(op.Resource, op.Objects[0]) == nil) {
+			c.violate(ErrTransparent, "%s; storage never held that", op)
+			return
+		}
+	case op.Revision < op.in.Base, op.Revision > op.in.Last:
+		c.violate(ErrTransparent, "%s; storage was between revisions %d and %d", op, op.in.Base, op.in.Last)
+		return
+	case op.Revision < op.Asked, op.Form == history.Exact && op.Revision != op.Asked:
+		c.violate(ErrTransparent, "%s; it asked for revision %d", op, op.Asked)
+		return
+	default:
+		if want := op.in.state(op.Scope, op.Revision); !slices.Equal(byName(op.Objects), want) {
+			c.violate(ErrTransparent, "%s; at that revision storage held %v", op, want)
+			return
+		}
+	}
+	if op.showsPresent() {
+		if missed := op.missed(max(op.Asked, op.in.committedBefore(op.Call-maxStaleness))); missed != nil {
+			c.violate(ErrTransparent, "%s; it lacks %s, which it asked for or which is over %s old", op, missed, maxStaleness)
+		}
+	}
+}
