@@ -1,0 +1,200 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+
+	"github.com/pawl-proxy/pawl/test/cluster"
+	"github.com/pawl-proxy/pawl/test/robustness/history"
+)
+
+const (
+	readTimeout = 10 * time.Second
+	// writeTimeout is short, so that a write to a frozen apiserver ends with an unknown outcome and its client goes on.
+	writeTimeout = 2 * time.Second
+)
+
+// serial numbers processes and writes. Objects outlive a run, so it does too.
+var serial atomic.Int64
+
+// A client is one process's connection to one endpoint. It sends each request once.
+type client struct {
+	history.Client
+	recorder *recorder
+	random   *rand.Rand
+	config   *rest.Config
+	http     *http.Client
+	dialer   *connrotation.Dialer
+	protobuf bool
+}
+
+func newClient(recorder *recorder, random *rand.Rand, to cluster.Endpoint, replica int, as cluster.Credential) *client {
+	c := &client{
+		Client:   history.Client{Process: serial.Add(1), User: as.User, Replica: replica, NoRights: as.User == outsider.User},
+		recorder: recorder, random: random, config: to.Config(as),
+		dialer: connrotation.NewDialer(new(net.Dialer).DialContext), protobuf: random.IntN(4) > 0,
+	}
+	c.config.Dial = c.dialer.DialContext
+	if random.IntN(5) == 0 {
+		c.config.NextProtos = []string{"http/1.1"}
+	}
+	var err error
+	if c.http, err = rest.HTTPClientFor(c.config); err != nil {
+		panic(err) // The CA is the cluster's or pawl's own.
+	}
+	return c
+}
+
+func (c *client) close() { c.dialer.CloseAll() }
+
+func (c *client) begin(verb history.Verb, scope history.Scope) *history.Operation {
+	return &history.Operation{Client: c.Client, Scope: scope, Verb: verb, Call: c.recorder.now()}
+}
+
+// send notes the answer's code in op. It returns a nil response, and no error, for a refusal.
+func (c *client) send(ctx context.Context, op *history.Operation, r resource, method, path string, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.config.Host+r.path()+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", runtime.ContentTypeJSON)
+	if c.protobuf && r.protobuf {
+		request.Header.Set("Accept", runtime.ContentTypeProtobuf)
+	}
+	if method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/merge-patch+json")
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if op.Code, op.Served = response.StatusCode, response.Header.Get("Pawl-Read"); op.Code/100 == 2 {
+		return response, nil
+	}
+	defer response.Body.Close()
+	var status metav1.Status
+	if text, _ := io.ReadAll(response.Body); decode(text, &status) != nil {
+		status.Message = string(text)
+	}
+	op.Error = status.Message
+	return nil, nil
+}
+
+// fetch is send for an answer that is one message.
+func (c *client) fetch(ctx context.Context, op *history.Operation, r resource, method, path string, body []byte, into message) error {
+	timeout := readTimeout
+	if !op.IsRead() {
+		timeout = writeTimeout
+	}
+	// The end of a process's life does not interrupt its request.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	defer cancel()
+	response, err := c.send(ctx, op, r, method, path, body)
+	if response == nil {
+		return err
+	}
+	defer response.Body.Close()
+	if body, err = io.ReadAll(response.Body); err != nil {
+		return err
+	}
+	if err := decode(body, into); err != nil {
+		// A whole answer that makes no sense must fail a validator, and not pass for a lost one.
+		op.Error = fmt.Sprintf("unreadable: %v", err)
+	}
+	return nil
+}
+
+// exchangeObject makes a request whose answer is an object.
+func (c *client) exchangeObject(ctx context.Context, op *history.Operation, r resource, method, path string, body []byte) *history.Operation {
+	var object metav1.PartialObjectMetadata
+	err := c.fetch(ctx, op, r, method, path, body, &object)
+	if op.Code/100 == 2 {
+		op.Objects = []history.Object{objectOf(&object)}
+	}
+	c.recorder.finish(op, err)
+	return op
+}
+
+func (c *client) get(ctx context.Context, r resource, name string, form history.Form, asked int64) *history.Operation {
+	op := c.begin(history.Get, history.Scope{Resource: r.name, Name: name})
+	op.Form, op.Asked = form, asked
+	return c.exchangeObject(ctx, op, r, http.MethodGet, "/"+name+"?"+freshness(form, asked).Encode(), nil)
+}
+
+func (c *client) list(ctx context.Context, r resource, scope history.Scope, form history.Form, asked int64) *history.Operation {
+	op := c.begin(history.List, scope)
+	op.Form, op.Asked = form, asked
+	query := selecting(scope, freshness(form, asked))
+	if asked > 0 {
+		query.Set("resourceVersionMatch", map[history.Form]string{history.Exact: "Exact", history.NotOlderThan: "NotOlderThan"}[form])
+	}
+	if c.random.IntN(8) == 0 {
+		query.Set("limit", "4")
+	}
+	for {
+		var page metav1.PartialObjectMetadataList
+		err := c.fetch(ctx, op, r, http.MethodGet, "?"+query.Encode(), nil, &page)
+		for i := range page.Items {
+			op.Objects = append(op.Objects, objectOf(&page.Items[i]))
+		}
+		// A list at revision 0 is complete whatever its limit.
+		if op.Revision = number(page.ResourceVersion); err != nil || page.Continue == "" || form == history.Any {
+			c.recorder.finish(op, err)
+			return op
+		}
+		query = selecting(scope, url.Values{"limit": {"4"}, "continue": {page.Continue}})
+	}
+}
+
+// write creates or patches an object.
+func (c *client) write(ctx context.Context, r resource, verb history.Verb, name string) *history.Operation {
+	op := c.begin(verb, history.Scope{Resource: r.name, Name: name})
+	op.Write = serial.Add(1)
+	body := r.manifest(name, pick(c.random, sides), op.Write)
+	if verb == history.Create {
+		return c.exchangeObject(ctx, op, r, http.MethodPost, "", body)
+	}
+	return c.exchangeObject(ctx, op, r, http.MethodPatch, "/"+name, body)
+}
+
+func (c *client) delete(ctx context.Context, r resource, name string) *history.Operation {
+	op := c.begin(history.Delete, history.Scope{Resource: r.name, Name: name})
+	var status metav1.Status
+	err := c.fetch(ctx, op, r, http.MethodDelete, "/"+name, nil, &status)
+	if status.Details != nil {
+		op.UID = string(status.Details.UID)
+	}
+	c.recorder.finish(op, err)
+	return op
+}
+
+func freshness(form history.Form, asked int64) url.Values {
+	if form == history.Quorum {
+		return url.Values{}
+	}
+	return url.Values{"resourceVersion": {strconv.FormatInt(asked, 10)}}
+}
+
+func selecting(scope history.Scope, query url.Values) url.Values {
+	if scope.Side != "" {
+		query.Set("labelSelector", sideLabel+"="+scope.Side)
+	}
+	if scope.Name != "" {
+		query.Set("fieldSelector", "metadata.name="+scope.Name)
+	}
+	return query
+}

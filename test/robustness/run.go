@@ -1,0 +1,188 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pawl-proxy/pawl/test/cluster"
+	"github.com/pawl-proxy/pawl/test/pawltest"
+	"github.com/pawl-proxy/pawl/test/process"
+	"github.com/pawl-proxy/pawl/test/robustness/history"
+)
+
+const (
+	etcdMembers, apiservers, replicas = 3, 3, 2
+	// calm is the time without faults at each end of a run.
+	calm = 1500 * time.Millisecond
+)
+
+// options describe one run.
+type options struct {
+	seed uint64
+	// duration is the time after which no round of faults begins, once there has been a restore.
+	duration time.Duration
+	// pause is what a worker waits between requests.
+	pause time.Duration
+	// direct leaves pawl out.
+	direct bool
+	// skip names kinds of faults to leave out.
+	skip []string
+	log  func(format string, args ...any)
+}
+
+// The seed also chooses pawl's flags, so that any six seeds in a row cover every combination.
+
+func (o options) cache() string      { return []string{"none", "auto", "witness"}[o.seed%3] }
+func (o options) linearizable() bool { return o.seed%2 == 1 && !o.direct }
+
+// startCluster starts a control plane that several runs may use, one after another.
+func startCluster(ctx context.Context) (*cluster.Cluster, error) {
+	c, err := cluster.Start(ctx, cluster.Options{APIServers: apiservers, Etcd: cluster.EtcdOptions{Members: etcdMembers}})
+	if err != nil {
+		return nil, err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		_, err := c.InstallCRD(ctx, cluster.CRD(widgets.group, widgets.kind))
+		return err
+	})
+	for n := range workers + watchers + replicas*len(resources) {
+		group.Go(func() error {
+			_, err := c.Grant(ctx, cluster.User(n), namespace, cluster.Rule("*", "*", configMaps.name, widgets.name))
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// A run is the servers and the record of one seed.
+//
+//	clients -> fronts[0] -> pawls[0] ---------> each apiserver by name
+//	clients -> fronts[1] -> pawls[1] -> back -> the apiservers behind one address
+//
+// Without pawl, the fronts lead to back.
+type run struct {
+	options  options
+	random   *rand.Rand
+	recorder *recorder
+
+	cluster *cluster.Cluster
+	back    *cluster.Balancer
+	pawls   []*pawltest.Pawl
+	fronts  []*cluster.Balancer
+
+	chronicle *chronicle
+	eraBegan  history.Time
+	incidents []history.Incident
+}
+
+// record plays a scenario on a cluster. It returns the history, if there is a whole one, and pawl's logs.
+func record(ctx context.Context, c *cluster.Cluster, o options, scenario func(*run, context.Context) error) (out outcome, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	r := &run{options: o, random: rand.New(rand.NewPCG(o.seed, 0)), recorder: &recorder{began: time.Now()}, cluster: c}
+	defer func() {
+		for _, pawl := range r.pawls {
+			out.logs = append(out.logs, pawl.Log())
+		}
+		err = errors.Join(err, r.close())
+	}()
+	if err := r.start(ctx); err != nil {
+		return out, err
+	}
+	err = scenario(r, ctx)
+	if endErr := errors.Join(r.listIncidents(ctx), r.endEra(ctx)); endErr != nil {
+		return out, errors.Join(err, endErr)
+	}
+	h := &r.recorder.history
+	h.Seed, h.Replicas, h.Cache, h.Linearizable, h.Incidents = o.seed, len(r.pawls), o.cache(), o.linearizable(), r.incidents
+	out.history = h
+	return out, err
+}
+
+func (r *run) start(ctx context.Context) (err error) {
+	if r.back, err = cluster.StartBalancer(r.cluster.Endpoints()...); err != nil {
+		return err
+	}
+	for _, upstreams := range [replicas][]cluster.Endpoint{r.cluster.Endpoints(), {r.back.Endpoint}} {
+		target := r.back.Endpoint
+		if !r.options.direct {
+			if target, err = r.startPawl(ctx, upstreams); err != nil {
+				return err
+			}
+		}
+		front, err := cluster.StartBalancer(target)
+		if err != nil {
+			return err
+		}
+		r.fronts = append(r.fronts, front)
+	}
+	return r.beginEra(ctx)
+}
+
+func (r *run) startPawl(ctx context.Context, upstreams []cluster.Endpoint) (cluster.Endpoint, error) {
+	flags := []string{"--profiling", fmt.Sprintf("--heartbeat=%s/pawl-%d", namespace, len(r.pawls))}
+	switch r.options.cache() {
+	case "none":
+		flags = append(flags, "--cache=none")
+	case "witness":
+		flags = append(flags, "--etcd-endpoints="+strings.Join(r.cluster.Etcd.URLs(), ","))
+	}
+	if r.options.linearizable() {
+		flags = append(flags, "--reads=linearizable")
+	}
+	pawl, err := pawltest.Start(ctx, pawltest.Options{Upstreams: upstreams, Flags: flags})
+	if err != nil {
+		return cluster.Endpoint{}, err
+	}
+	r.pawls = append(r.pawls, pawl)
+	return pawl.Endpoint, process.Poll(ctx, func(ctx context.Context) error {
+		_, err := pawl.Scrape(ctx, "/readyz")
+		return err
+	})
+}
+
+func (r *run) close() (err error) {
+	if r.chronicle != nil {
+		r.chronicle.stop()
+	}
+	for _, balancer := range append(r.fronts, r.back) {
+		if balancer != nil {
+			balancer.Close()
+		}
+	}
+	for _, pawl := range r.pawls {
+		err = errors.Join(err, pawl.Close())
+	}
+	return err
+}
+
+// play is the usual scenario: clients and faults, for the run's duration.
+func (r *run) play(ctx context.Context) error {
+	stopInformers := r.startInformers(ctx)
+	defer stopInformers()
+	stopWorkload := r.startWorkload(ctx)
+	defer stopWorkload()
+
+	end := time.Now().Add(r.options.duration)
+	sleep(ctx, calm)
+	for i, lanes := range schedule(r.options.seed, r.options.skip) {
+		if ctx.Err() != nil || i > firstRestore && time.Now().After(end) {
+			break
+		}
+		if err := r.playRound(ctx, lanes); err != nil {
+			return err
+		}
+	}
+	sleep(ctx, calm)
+	return ctx.Err()
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/pawl-proxy/pawl/test/pawltest"
+)
+
+const (
+	warmUp = 15 * time.Second
+	// idleTime outlasts the 90 s for which pawl keeps an unused connection.
+	idleTime = 100 * time.Second
+)
+
+var errLeak = errors.New("pawl did not return to its baseline")
+
+// A footprint is what an idle pawl holds.
+type footprint struct{ goroutines, descriptors, heap float64 }
+
+func (f footprint) String() string {
+	return fmt.Sprintf("%.0f goroutines, %.0f descriptors, %.1f MiB of heap", f.goroutines, f.descriptors, f.heap/(1<<20))
+}
+
+// within allows for checks that are under way, and for a few more or fewer connections behind the balancer.
+func (f footprint) within(baseline footprint) bool {
+	return f.goroutines <= baseline.goroutines+10 && f.descriptors <= baseline.descriptors+4 && f.heap <= 1.25*baseline.heap+1<<20
+}
+
+// soak is the scenario that looks for leaks. Its run must not kill pawl.
+func (r *run) soak(ctx context.Context) error {
+	stop := r.startWorkload(ctx)
+	sleep(ctx, warmUp)
+	stop()
+	baseline, err := r.rest(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.play(ctx); err != nil {
+		return err
+	}
+	after, err := r.rest(ctx)
+	for replica := range after {
+		r.options.log("replica %d: %s before, %s after", replica, baseline[replica], after[replica])
+		if !after[replica].within(baseline[replica]) {
+			stacks, _ := r.pawls[replica].Scrape(ctx, "/debug/pprof/goroutine?debug=1")
+			err = errors.Join(err, fmt.Errorf("%w: replica %d went from %s to %s\n%s", errLeak, replica, baseline[replica], after[replica], stacks))
+		}
+	}
+	return err
+}
+
+// rest leaves the replicas without clients, and then measures them.
+func (r *run) rest(ctx context.Context) (footprints []footprint, err error) {
+	// No read is made meanwhile, so none can be answered.
+	err = r.outage([]int{0, 1}, func() error {
+		sleep(ctx, idleTime)
+		for _, pawl := range r.pawls {
+			f, err := measure(ctx, pawl)
+			if err != nil {
+				return err
+			}
+			footprints = append(footprints, f)
+		}
+		return nil
+	})
+	return footprints, err
+}
+
+func measure(ctx context.Context, pawl *pawltest.Pawl) (f footprint, err error) {
+	// It takes two collections to empty a sync.Pool.
+	var metrics string
+	for _, path := range []string{"/debug/pprof/heap?gc=1", "/debug/pprof/heap?gc=1", "/metrics"} {
+		if metrics, err = pawl.Scrape(ctx, path); err != nil {
+			return f, err
+		}
+	}
+	for name, value := range map[string]*float64{
+		"go_goroutines": &f.goroutines, "process_open_fds": &f.descriptors, "go_memstats_heap_alloc_bytes": &f.heap,
+	} {
+		found := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(metrics)
+		if found == nil {
+			return f, fmt.Errorf("/metrics has no %s", name)
+		}
+		if *value, err = strconv.ParseFloat(found[1], 64); err != nil {
+			return f, err
+		}
+	}
+	return f, nil
+}
