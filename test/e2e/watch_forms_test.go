@@ -210,7 +210,8 @@ func TestWatchWithATokenAsSubprotocol(t *testing.T) {
 func TestWatchAndListAreSeparateRights(t *testing.T) {
 	t.Parallel()
 	c := sharedCluster(t)
-	s, pawl := newSubject(t, c, 0), startRelayingPawl(t, c.Endpoints())
+	// The cache would protect even a watcher that may not list.
+	s, pawl := newSubject(t, c, 0), startPawl(t, c.Endpoints(), "--cache=none")
 	request := rawRequest{path: s.collection + "?watch=true"}
 
 	lister := newUser(t, c, cluster.Rule("list", "", "configmaps"))
