@@ -71,7 +71,7 @@ type Pass struct {
 	checking  []*domain            // those for which it has started one as a first read, or out of doubt
 	link      *upstream.Link       // the latest that was vetted
 	tainted   bool                 // some link was not known to be clean
-	refused   map[string]bool      // verbs for which the credential was borrowed in vain
+	refused   map[string]time.Time // by verb, until when the credential is not borrowed again
 	highWater consistency.Revision // the resource's, on arrival
 }
 

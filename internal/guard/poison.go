@@ -19,7 +19,9 @@ const maxPeerLinks = 3
 var (
 	errPoisoned = apierrors.NewServiceUnavailable(
 		"pawl: the apiserver's watch cache holds a history that storage has lost; restart it, and see \"pawl incidents list\"")
-	errDiverged = apierrors.NewServiceUnavailable(
+	// errElsewhere reaches a client if a balancer keeps leading to a poisoned apiserver, though there is a clean one.
+	errElsewhere = retryable("no connection led to an apiserver that is free of a lost history")
+	errDiverged  = apierrors.NewServiceUnavailable(
 		"pawl: the apiserver's storage holds another history than the others'; see \"pawl incidents list\"")
 )
 

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// denialMemory is how long pawl's own credential is not tried again where it was refused.
+	// denialMemory is how long a credential is not tried again where it was refused.
 	denialMemory = 30 * time.Second
 	// maxLenders is how many callers' credentials one probe tries.
 	maxLenders = 3
@@ -77,21 +77,22 @@ func (r reader) try(ctx context.Context, verb string, ref ledger.Ref, probes fun
 		if !errors.Is(err, errRefused) {
 			return err
 		}
-		g.deny(needed, err)
+		g.locked(func() { g.denied[needed] = deniedUntil(err) })
 	}
 	for range maxLenders {
 		lender := r.lender(verb, ref)
 		if lender == nil {
 			break
 		}
-		if err := r.use(ctx, line{credential: lender.request.Credential, namespace: &lender.ref.Namespace}, probes); !errors.Is(err, errRefused) {
+		err := r.use(ctx, line{credential: lender.request.Credential, namespace: &lender.ref.Namespace}, probes)
+		if !errors.Is(err, errRefused) {
 			return err
 		}
 		g.locked(func() {
 			if lender.refused == nil {
-				lender.refused = map[string]bool{}
+				lender.refused = map[string]time.Time{}
 			}
-			lender.refused[verb] = true
+			lender.refused[verb] = deniedUntil(err)
 		})
 	}
 	return errRefused
@@ -107,13 +108,13 @@ func (r reader) use(ctx context.Context, l line, probes func(line) error) (err e
 	return probes(l)
 }
 
-func (g *Guard) deny(refused right, cause error) {
+func deniedUntil(cause error) time.Time {
 	memory := denialMemory
 	if answer, ok := errors.AsType[*statusError](cause); ok {
 		// An apiserver that has just started refuses everyone until it has read the roles.
 		memory = min(memory, max(time.Since(answer.link.Dialed()), 100*time.Millisecond))
 	}
-	g.locked(func() { g.denied[refused] = time.Now().Add(memory) })
+	return time.Now().Add(memory)
 }
 
 func (r reader) carries(credential identity.Credential) bool {
@@ -127,7 +128,7 @@ func (r reader) mayUseOwn(needed right) bool {
 
 // mayBorrow needs the guard's lock.
 func (r reader) mayBorrow(p *Pass, verb string) bool {
-	return p.request.Credential.Proven() && !p.refused[verb] && r.carries(p.request.Credential)
+	return p.request.Credential.Proven() && time.Now().After(p.refused[verb]) && r.carries(p.request.Credential)
 }
 
 // lender finds an open request for the same resource and namespace. Beyond those, a caller's name in the audit log

@@ -47,7 +47,7 @@ func (p *Pass) Vet(ctx context.Context, link *upstream.Link) error {
 // prepare waits, if the request should, until a link is tested and checked. The caller holds the guard's lock, which it releases.
 func (p *Pass) prepare(ctx context.Context, s *standing, link *upstream.Link) error {
 	g := p.g
-	if p.first && s.verdict == untested && len(s.d.history) > 0 {
+	if p.first && len(s.d.history) > 0 && (s.verdict == untested || s.verdict == poisoned && s.convictedOn == nil) {
 		s.lent = p.arrived // This caller may have the rights that were missing.
 	}
 	for asked := time.Now(); !(s.current(link) && s.vetted.After(link.Dialed())) && !s.vetted.After(asked); {
@@ -86,7 +86,9 @@ func (p *Pass) accept(s *standing, link *upstream.Link) error {
 	case p.request.Observe:
 	case s.verdict == diverged:
 		return errDiverged
-	case g.anyClean(d) && !passesFences(p.resource()), p.readsCache() && (g.anyClean(d) || !g.latest(d).Ack.AllowPoisoned):
+	case g.anyClean(d) && (p.readsCache() || !passesFences(p.resource())):
+		return errElsewhere
+	case p.readsCache() && !g.latest(d).Ack.AllowPoisoned:
 		return errPoisoned
 	case p.readsCache():
 		d.servedPoison = true
