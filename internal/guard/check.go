@@ -18,6 +18,8 @@ import (
 
 const (
 	maxSuspects = 16
+	// maxUnsettled is how many background checks in a row wait for an apiserver that does not answer lists.
+	maxUnsettled = 15
 	// concurrentProbes is how many gets one check or survey has under way.
 	concurrentProbes = 8
 	// webhookTimeout is how long a custom resource's conversion webhook may hold up the core's check.
@@ -47,7 +49,7 @@ func (b *brief) add(other brief) {
 }
 
 // A proof is evidence on its way out of a check, which it ends as an error would.
-type proof struct { //nolint:errname // It is no failure.
+type proof struct {
 	ledger.Evidence
 	link *upstream.Link
 }
@@ -79,7 +81,7 @@ type check struct {
 	anchored bool
 	// listed is set once a list has agreed with a high water. The guard's lock guards it.
 	listed bool
-	// unsettled is set if a list took too long for those who wait, so that the background check must repeat the work.
+	// unsettled is set if some apiserver did not answer the lists in time, so that a later check must repeat them.
 	unsettled bool
 }
 
@@ -128,8 +130,9 @@ func (c *check) record() {
 	if d.since.After(c.begun) || d.open != 0 {
 		return
 	}
+	settled := c.settles()
 	for _, f := range c.findings {
-		if known, _ := g.records.find(f.Key); known == f.record && !(c.unsettled && f.surprising()) {
+		if known, _ := g.records.find(f.Key); known == f.record && (settled || !f.surprising()) {
 			if object := f.updated(); object != f.Object {
 				g.records.put(object, now)
 			}
@@ -147,6 +150,16 @@ func (c *check) record() {
 	if (len(c.findings) > 0 || c.listed) && c.begun.After(d.lastGood) {
 		d.lastGood = c.begun
 	}
+}
+
+// settles reports whether the check's surprises count as explained. The caller holds the guard's lock.
+func (c *check) settles() bool {
+	if c.patrol && c.at == (target{}) {
+		if c.d.unsettled++; !c.unsettled {
+			c.d.unsettled = 0
+		}
+	}
+	return !c.unsettled || c.d.unsettled > maxUnsettled
 }
 
 // updated is the record as the finding leaves it.

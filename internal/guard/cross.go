@@ -57,7 +57,7 @@ func (c *check) crossExamine(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	c.unsettled = errors.Join(failures...) != nil && patience == listPatience
+	c.unsettled = errors.Join(failures...) != nil
 	if listsSuspect && !slices.Contains(failures, nil) {
 		return errors.Join(failures...)
 	}

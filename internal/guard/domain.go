@@ -58,6 +58,8 @@ type domain struct {
 	servedPoison bool
 	// unprotected says why nothing is recorded or checked, if that is so.
 	unprotected string
+	// unsettled counts the latest background checks whose lists were not all answered.
+	unsettled int
 	// shown is the highest revision that any client was given in this epoch, from whatever upstream.
 	shown consistency.Revision
 

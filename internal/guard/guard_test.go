@@ -67,6 +67,34 @@ func TestDeletionsOutOfSightAreNoIncidentAndAreLookedAtOnce(t *testing.T) {
 	}
 }
 
+func TestAMissingObjectStaysInQuestionUntilListsAnswer(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "lost")
+	r.patrolOnce()
+	var cached consistency.Sighting
+	var answering atomic.Bool
+	r.change(func() {
+		cached = r.objects[pathOf(nodes, "lost")]
+		clear(r.objects)
+		r.fault = func(w http.ResponseWriter, request *http.Request) bool {
+			switch {
+			case !request.URL.Query().Has("limit"):
+				return false
+			case answering.Load():
+				fmt.Fprintf(w, `{"items": [{"metadata": {"name": "lost", "uid": %q, "resourceVersion": "%d"}}]}`, cached.UID, cached.Revision)
+			default:
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+			return true
+		}
+	})
+	r.patrolOnce()
+	r.wantIncidents()
+	answering.Store(true)
+	r.patrolOnce()
+	r.wantIncidents("core CacheDisagrees")
+}
+
 func TestTrafficAloneIsNeverEvidence(t *testing.T) {
 	r := newRig(t)
 	r.write(nodes, "a")

@@ -50,9 +50,14 @@ func (p *Pass) prepare(ctx context.Context, s *standing, link *upstream.Link) er
 	if p.first && len(s.d.history) > 0 && (s.verdict == untested || s.verdict == poisoned && s.convictedOn == nil) {
 		s.lent = p.arrived // This caller may have the rights that were missing.
 	}
-	for asked := time.Now(); !(s.current(link) && s.vetted.After(link.Dialed())) && !s.vetted.After(asked); {
+	// Even a list of Leases must not come from a poisoned apiserver.
+	waits := p.waits() || p.readsCache() && !p.request.Observe && len(s.d.history) > 0
+	for asked := time.Now(); !s.vetted.After(asked); {
+		if s.current(link) && s.vetted.After(link.Dialed()) {
+			break
+		}
 		vetting := g.join(&s.vetting, func() error { return g.vet(s, link, false) })
-		if !p.waits() && !(p.readsCache() && !p.request.Observe && len(s.d.history) > 0) {
+		if !waits {
 			return nil
 		}
 		g.mu.Unlock()

@@ -40,7 +40,7 @@ func (l *Link) Probe(ctx context.Context, req *Request) (*Response, error) {
 	return l.send(ctx, req)
 }
 
-// ErrUnusable, from a Vet, sends a request to another link without counting against the upstream.
+// ErrUnusable is for a Vet to return. It sends a request to another link without counting against the upstream.
 var ErrUnusable = errUnavailable
 
 // Usable reports whether the link can take a request now.

@@ -148,6 +148,19 @@ func want503(t *testing.T, to cluster.Endpoint, r rawRequest, text string) {
 	}
 }
 
+// wantPoisonRefused lists until the 503 names the poison. On a slow machine the test for it may first get no answer.
+func wantPoisonRefused(t *testing.T, to cluster.Endpoint, path string) {
+	t.Helper()
+	client := connect(t, to, cluster.Admin)
+	eventually(t, func(context.Context) error {
+		answer := client.do(t, rawRequest{path: path})
+		if answer.code != http.StatusServiceUnavailable {
+			t.Fatalf("a poisoned apiserver's list was answered with %s", answer)
+		}
+		return lacking(string(answer.body), "restart it")
+	})
+}
+
 // fatesIn maps the names of an incident's losses in one namespace to their fates.
 func fatesIn(incident *pawlv1.Incident, namespace string) map[string]string {
 	fates := map[string]string{}

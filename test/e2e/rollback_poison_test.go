@@ -155,7 +155,7 @@ func observeAnIncident(t *testing.T, p *guarded, namespace string) {
 func allowPoison(t *testing.T, p *guarded, namespace string) {
 	incident, list := p.wantIncidents(t, 1), rawRequest{path: configMapsIn(namespace)}
 	must(t, lacking(p.ack(t, incident, false), "no apiserver is clean", "--allow-poisoned"))
-	want503(t, p.Endpoint, list, "restart it")
+	wantPoisonRefused(t, p.Endpoint, list.path)
 	must(t, lacking(p.ack(t, incident, true), "may show lost objects"))
 	connect(t, p.Endpoint, cluster.Admin).succeed(t, list)
 	if p.domain(t, ledger.CoreDomain).GetUnprotected() == "" {

@@ -173,7 +173,7 @@ func (b *bystander) acknowledge(t *testing.T, r restore, c *cluster.Cluster) {
 	if !r.poisons {
 		return
 	}
-	want503(t, b.Endpoint, rawRequest{path: b.path() + "?resourceVersion=0"}, "restart it")
+	wantPoisonRefused(t, b.Endpoint, b.path()+"?resourceVersion=0")
 	if named := b.wantIncidents(t, int(b.incident.GetId())).GetPoisoned(); !slices.Equal(named, c.URLs()) {
 		t.Errorf("the incident names %q as poisoned, want %q", named, c.URLs())
 	}
