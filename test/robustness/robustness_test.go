@@ -1,0 +1,56 @@
+package main
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/pawl-proxy/pawl/test/robustness/validate"
+)
+
+// shortSeed has the cache on, stalls an apiserver, kills a pawl, and restores etcd without a slow restart of any apiserver.
+const shortSeed = 76
+
+func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
+	klog.SetLogger(logr.Discard())
+	c, err := startCluster(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = c.Close() })
+	play := func(t *testing.T, direct bool) outcome {
+		t.Helper()
+		out, err := record(t.Context(), c, options{seed: shortSeed, pause: 20 * time.Millisecond, direct: direct, log: t.Logf}, (*run).play)
+		if err != nil {
+			t.Fatal(err)
+		}
+		out.violations = validate.Check(out.history)
+		t.Log("\n" + out.String())
+		return out
+	}
+
+	t.Run("with pawl", func(t *testing.T) {
+		if out := play(t, false); len(out.violations) > 0 {
+			dir, err := out.save(os.TempDir(), shortSeed)
+			t.Errorf("%d violations; saved in %s (%v)", len(out.violations), dir, err)
+		}
+	})
+	t.Run("without", func(t *testing.T) {
+		out := play(t, true)
+		for _, guarantee := range []error{validate.ErrFreshStart, validate.ErrMonotonic} {
+			if out.count(guarantee) == 0 {
+				t.Errorf("no violation of %q was found", guarantee)
+			}
+		}
+		dir, err := out.save(t.TempDir(), shortSeed)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if again, err := recheck(dir); err != nil || len(again.violations) != len(out.violations) {
+			t.Errorf("the saved history has %d violations (%v), want %d", len(again.violations), err, len(out.violations))
+		}
+	})
+}
