@@ -95,7 +95,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 	defer fail()
 
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	errs := make([]error, len(p.tasks))
+	errs := make([]error, len(p.tasks)+1)
 	var tasks sync.WaitGroup
 	for i, task := range p.tasks {
 		tasks.Go(func() {
@@ -104,10 +104,10 @@ func (p *Proxy) Run(ctx context.Context) error {
 			}
 		})
 	}
-	err := p.serve(ctx)
+	errs[len(p.tasks)] = p.serve(ctx)
 	stop()
 	tasks.Wait()
-	return errors.Join(append(errs, err)...)
+	return errors.Join(errs...)
 }
 
 func (p *Proxy) close() {

@@ -66,10 +66,28 @@ type runner struct {
 	err      error
 }
 
-func (r *race) run(ctx context.Context) (*Response, error) {
+// run makes the first attempt on the caller's goroutine. Most reads need no
+// other, and are spared two trips through the scheduler.
+func (r *race) run(ctx context.Context) (resp *Response, err error) {
 	r.finished = make(chan *runner, r.route.Left())
+	first := r.attempt(ctx, nil)
+	decided := make(chan struct{})
+	slow := time.AfterFunc(hedgeAfter, func() {
+		defer close(decided)
+		r.hedge(ctx)
+		resp, err = r.decide(ctx)
+	})
+	first()
+	if slow.Stop() {
+		return r.decide(ctx)
+	}
+	<-decided
+	return resp, err
+}
+
+// decide starts further attempts until one wins or none is left, and ends the others.
+func (r *race) decide(ctx context.Context) (*Response, error) {
 	defer r.abandon()
-	r.start(ctx, nil)
 	tick := time.NewTicker(hedgeAfter)
 	defer tick.Stop()
 	for {
@@ -94,12 +112,12 @@ func (r *race) run(ctx context.Context) (*Response, error) {
 	}
 }
 
-// start begins an attempt, which must pass the gate if there is one.
-func (r *race) start(ctx context.Context, gate *gate) {
+// attempt enters a runner and returns its work. It must pass the gate, if there is one.
+func (r *race) attempt(ctx context.Context, gate *gate) func() {
 	next := &runner{order: -r.route.Left(), upstream: r.route.take()}
 	ctx, next.cancel = context.WithCancel(ctx)
 	r.running = append(r.running, next)
-	go func() {
+	return func() {
 		next.resp, next.err = r.route.attempt(ctx, next.upstream, func(link *Link) {
 			next.link.Store(link)
 			gate.pass(ctx, link)
@@ -111,7 +129,7 @@ func (r *race) start(ctx context.Context, gate *gate) {
 			}
 		}
 		r.finished <- next
-	}()
+	}
 }
 
 // retry follows a failed attempt with another, and reports whether any is running.
@@ -130,7 +148,7 @@ func (r *race) retry(ctx context.Context, failed *runner) bool {
 		failure := unsent{reason: Failed}
 		errors.As(failed.err, &failure)
 		r.pool.failedOver(failed.upstream, r.req, failure.reason)
-		r.start(ctx, nil)
+		go r.attempt(ctx, nil)()
 	}
 	return len(r.running) > 0
 }
@@ -147,7 +165,7 @@ func (r *race) hedge(ctx context.Context) {
 	if link := r.running[0].link.Load(); r.gate == nil && r.req.Scout != nil && link != nil {
 		r.gate = newGate(ctx, r.req, link)
 	}
-	r.start(ctx, r.gate)
+	go r.attempt(ctx, r.gate)()
 }
 
 // blame steers later requests away from the attempts that a later one overtook.
