@@ -13,14 +13,16 @@ import (
 )
 
 const (
-	crowdSize     = 200
-	witnessRounds = 30
+	crowdSize = 200
+	// Before 1.31 a whole crowd of quorum lists can outlast the apiserver's timeout, so a tenth stands for it.
+	directCrowdSize = 20
+	witnessRounds   = 30
 )
 
 // crowd has new clients each list one node's pods within a second, as kubelets do after an outage.
 // Through pawl they ask for revision 0. Directly they need quorum lists to be as fresh.
 func (r *rig) crowd(ctx context.Context) error {
-	direct, err := r.crowdCost(ctx, "quorum lists", r.apiserver, "")
+	direct, err := r.crowdCost(ctx, fmt.Sprint(directCrowdSize, " quorum lists"), r.apiserver, "", directCrowdSize)
 	if err != nil {
 		return err
 	}
@@ -30,21 +32,21 @@ func (r *rig) crowd(ctx context.Context) error {
 	}
 	defer pawl.Close()
 	for _, state := range []string{"cold cache", "warm cache"} {
-		cost, err := r.crowdCost(ctx, state, through, "0")
+		cost, err := r.crowdCost(ctx, state, through, "0", crowdSize)
 		if err != nil {
 			return err
 		}
 		// From 1.31 the apiserver answers quorum lists from its own cache, and there is less to save.
 		if r.cluster.APIServers[0].Minor < 31 {
-			r.report.atLeast(20, "crowd, "+state+": control plane CPU saved, times", direct/cost)
+			r.report.atLeast(20, "crowd, "+state+": control plane CPU saved, times", direct*crowdSize/directCrowdSize/cost)
 		}
 	}
 	return nil
 }
 
 // crowdCost returns the control plane's CPU time. Every answer must hold a write made just before.
-func (r *rig) crowdCost(ctx context.Context, name string, c contender, revision string) (float64, error) {
-	conns, closeAll, err := c.connectMany(crowdSize)
+func (r *rig) crowdCost(ctx context.Context, name string, c contender, revision string, size int) (float64, error) {
+	conns, closeAll, err := c.connectMany(size)
 	if err != nil {
 		return 0, err
 	}
@@ -57,7 +59,7 @@ func (r *rig) crowdCost(ctx context.Context, name string, c contender, revision 
 	cpu, begun := r.apiserver.cpu(), time.Now()
 	for i, conn := range conns {
 		clients.Go(func() error {
-			time.Sleep(time.Duration(i) * time.Second / crowdSize)
+			time.Sleep(time.Duration(i) * time.Second / time.Duration(size))
 			a, err := conn.fetch(ctx, nodeList(wire.Protobuf, fmt.Sprint("node-", i%(r.pods/podsPerNode)), revision))
 			if err != nil {
 				return err

@@ -9,9 +9,9 @@ const (
 	// Waking a watcher and flushing its stream costs far more than adding an event to that flush. So
 	// after waking n watchers the fan-out rests for n times restPerWatch, and events gather meanwhile.
 	// A few watchers never notice, and a thousand cannot take the whole machine.
-	restPerWatch = 100 * time.Microsecond
-	minRest      = time.Millisecond
-	maxRest      = 100 * time.Millisecond
+	restPerWatch = 200 * time.Microsecond
+	minRest      = 4 * time.Millisecond
+	maxRest      = 200 * time.Millisecond
 )
 
 // A fanout wakes the watchers that have something to read. The collection's lock guards it.

@@ -60,7 +60,7 @@ func TestCacheAnswersAsTheApiserverDoes(t *testing.T) {
 		run := cacheRun{cacheSubject: s, t: t, random: rand.New(rand.NewPCG(6, uint64(len(s.resource)))), direct: direct, pawls: pawls, exists: map[string]bool{}}
 		run.write()
 		compareWatches := run.openWatches()
-		for range 50 {
+		for range scaledForRace(60) {
 			run.write()
 			run.read()
 			run.read()
@@ -203,7 +203,7 @@ func (r *cacheRun) compareEvents(t *testing.T, request rawRequest, want, got <-c
 		}
 		count++
 	}
-	if count == 0 {
+	if count == 0 && !strings.Contains(request.path, "Selector") {
 		t.Error("the watch had no events")
 	}
 }

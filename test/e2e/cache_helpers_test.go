@@ -8,7 +8,16 @@ import (
 	"testing"
 
 	"github.com/pawl-proxy/pawl/internal/wire"
+	"github.com/pawl-proxy/pawl/test/binaries"
 )
+
+// scaledForRace shortens a heavy loop under the race detector.
+func scaledForRace(n int) int {
+	if binaries.RaceDetector() {
+		return n / 3
+	}
+	return n
+}
 
 func cacheHit(header http.Header) bool { return header.Get("Pawl-Read") == "cache" }
 

@@ -25,7 +25,8 @@ import (
 // k8ssandra-operator#1752. A stand-in writes the list: a real apiserver would need gigabytes for it.
 func TestCacheStreamsSecretsAndKeepsNone(t *testing.T) {
 	t.Parallel()
-	const clients, secrets, memory, secret = 5, 300, 256 << 20, "open-sesame!"
+	const clients, memory, secret = 5, 256 << 20, "open-sesame!"
+	secrets := scaledForRace(300)
 	c := sharedCluster(t)
 	collection := "/api/v1/namespaces/" + newNamespace(t, c) + "/secrets"
 	user, direct := newUser(t, c, cluster.Rule("list", "", "secrets")), connect(t, c.APIServers[0].Endpoint, cluster.Admin)
