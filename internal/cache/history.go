@@ -10,7 +10,7 @@ import (
 
 const (
 	changeOverhead = 96
-	// History may always take minHistory bytes, or a tenth of what the store takes. For a watcher that
+	// History may always take minHistory bytes, or 3% of what the store takes. For a watcher that
 	// has fallen behind it may take maxBacklog.
 	minHistory = 1 << 20
 	maxBacklog = 16 << 20
@@ -71,7 +71,7 @@ func (h *history) add(c change) {
 
 // trim forgets old changes, but tries to keep those from wanted on.
 func (h *history) trim(wanted uint64, storeMemory, cacheMemory int64) {
-	usual := max(min(minHistory, cacheMemory/16), storeMemory/10)
+	usual := max(min(minHistory, cacheMemory/16), storeMemory/32)
 	most := max(min(maxBacklog, cacheMemory/8), usual)
 	for len(h.changes) > 1 && (h.memory > most || h.memory > usual && h.first < wanted) {
 		oldest := &h.changes[0]
