@@ -3,7 +3,6 @@ replicas: 1
 mode: observe
 enforceUsers: [admin, "CN=a,O=b"]
 observeUsers: [system:serviceaccount:databases:operator]
-reads: linearizable
 onRollback: [fence, metrics.k8s.io=resync]
 heartbeat: false
 cache: {resources: [pods, statefulsets.apps], memory: 64Mi}
