@@ -41,7 +41,7 @@ test-versions: ## Run the guarantee, watch and rollback tests on old Kubernetes 
 		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
 		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e ./test/demo; \
 	done
-	K8S=1.30 $(CLUSTER_TEST) -run='^Test(LiveWatch|Rollback)' ./test/e2e
+	K8S=1.30 $(CLUSTER_TEST) -run='^Test(LiveWatch|Rollback|CacheStreamsSecrets)' ./test/e2e
 	K8S_UPGRADE_FROM=1.34 $(CLUSTER_TEST) -run='^TestLiveWatchThroughFaults$$/^rolling_restart$$' ./test/e2e
 
 # The chart's tests run pawl in an empty chroot, which takes a static binary and so rules out the race detector.

@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pawl-proxy/pawl/internal/wire"
+	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/cluster"
 	"github.com/pawl-proxy/pawl/test/pawltest"
 )
@@ -68,7 +69,8 @@ func TestCacheStreamsSecretsAndKeepsNone(t *testing.T) {
 			return nil
 		})
 	}
-	if growth := peakGrowth(t, pawl, readers.Wait); growth > memory*3/4 {
+	// The race detector multiplies resident memory, so "make test-versions" runs this test again without it.
+	if growth := peakGrowth(t, pawl, readers.Wait); growth > memory*3/4 && !binaries.RaceDetector() {
 		t.Errorf("pawl grew by %d MB", growth>>20)
 	}
 
