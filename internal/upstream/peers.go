@@ -11,7 +11,8 @@ const (
 	// scoutCount new connections in a row reach two apiservers behind a round-robin balancer.
 	scoutCount = 2
 	// scoutLife is how long all callers of Peers share one set of new connections.
-	scoutLife = 2 * time.Second
+	// It is under the time between two probes of a resource, so that each meets a new set.
+	scoutLife = 4 * time.Second
 )
 
 // scouts are the links that were lately dialed to see what else is behind a single address.

@@ -19,7 +19,7 @@ const (
 	// idleTimeout is how long an unused link is kept.
 	idleTimeout = 90 * time.Second
 	// retiredTimeout leaves a retired link open for the probes that are about to use it.
-	retiredTimeout = 2 * time.Second
+	retiredTimeout = scoutLife + time.Second
 	// lagMemory is how long an upstream is avoided after it was last seen to lag.
 	lagMemory = 10 * time.Second
 )
