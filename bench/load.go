@@ -115,8 +115,10 @@ func (run *runner) once(ctx context.Context, conn connection, buffer []byte) err
 	}
 	defer response.Body.Close()
 	size := 0
-	for n := 0; err == nil; size += n {
+	for err == nil {
+		var n int
 		n, err = response.Body.Read(buffer)
+		size += n
 	}
 	if !errors.Is(err, io.EOF) || !near(size, run.size) {
 		return fmt.Errorf("%s gave %d bytes for %s, not %d: %w", run.name, size, run.query, run.size, err)

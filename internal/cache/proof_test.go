@@ -151,7 +151,7 @@ func TestLostEventEndsTheCollection(t *testing.T) {
 		"the next event shows it": func(r *rig) { r.put("n/p00000", "") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble(t, func(t *testing.T, r *rig) {
+			bubble(t, func(_ *testing.T, r *rig) {
 				r.warm(2)
 				watcher := r.watch("pods?watch=1&resourceVersion=3")
 				r.remove("n/p00000", false)

@@ -70,12 +70,12 @@ func TestAlerts(t *testing.T) {
 
 func TestDashboardIsPromQL(t *testing.T) {
 	t.Parallel()
-	rules := "groups:\n- name: dashboard\n  rules:\n"
+	rules := []byte("groups:\n- name: dashboard\n  rules:\n")
 	for i, q := range dashboardQueries(t) {
-		rules += fmt.Sprintf("  - {record: query_%d, expr: %q}\n", i, q.expr)
+		rules = fmt.Appendf(rules, "  - {record: query_%d, expr: %q}\n", i, q.expr)
 	}
 	dir := t.TempDir()
-	writeFiles(t, dir, map[string]string{"rules.yaml": rules})
+	writeFiles(t, dir, map[string]string{"rules.yaml": string(rules)})
 	need(run(t, "", "promtool", "check", "rules", filepath.Join(dir, "rules.yaml")))(t)
 }
 
