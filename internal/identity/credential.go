@@ -4,10 +4,10 @@ package identity
 
 import (
 	"crypto/sha256"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -61,8 +61,13 @@ func (c Credential) Key() Key {
 	if c.key != nil {
 		return *c.key
 	}
-	text := fmt.Appendf(make([]byte, 0, 2048), "%t", c.own)
-	for _, name := range slices.Sorted(maps.Keys(c.header)) {
+	names := make([]string, 0, 4)
+	for name := range c.header {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	text := strconv.AppendBool(make([]byte, 0, 2048), c.own)
+	for _, name := range names {
 		for _, value := range c.header[name] {
 			// A header cannot hold a NUL, so two credentials cannot run together.
 			text = append(append(append(append(text, 0), name...), 0), value...)

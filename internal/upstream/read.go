@@ -88,9 +88,12 @@ func (r *race) run(ctx context.Context) (resp *Response, err error) {
 // decide starts further attempts until one wins or none is left, and ends the others.
 func (r *race) decide(ctx context.Context) (*Response, error) {
 	defer r.abandon()
-	tick := time.NewTicker(hedgeAfter)
-	defer tick.Stop()
+	var tick <-chan time.Time
 	for {
+		// Setting a timer can wake another thread, so a read that is already answered sets none.
+		if tick == nil && len(r.finished) == 0 {
+			tick = time.After(hedgeAfter)
+		}
 		select {
 		case done := <-r.finished:
 			r.running = slices.DeleteFunc(r.running, func(other *runner) bool { return other == done })
@@ -101,7 +104,8 @@ func (r *race) decide(ctx context.Context) (*Response, error) {
 			if !r.retry(ctx, done) {
 				return r.giveUp(done.err)
 			}
-		case <-tick.C:
+		case <-tick:
+			tick = nil
 			if waited := time.Since(r.began); waited > readTimeout || waited > strandedAfter && !r.pool.Healthy() {
 				return r.giveUp(errNoAnswer)
 			}
