@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -114,7 +115,8 @@ func (w *Watch) Position() consistency.Revision {
 // Run delivers events until ctx ends or the sink fails, or returns ErrExpired or ErrUnserved.
 func (w *Watch) Run(ctx context.Context, sink Sink) error {
 	if err := w.open(sink); err != nil {
-		return err
+		// No client can resume from among the opening events.
+		return fmt.Errorf("%w: %w", ErrExpired, err)
 	}
 	bookmark := time.NewTimer(w.untilBookmark(ctx))
 	defer bookmark.Stop()

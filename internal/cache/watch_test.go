@@ -20,6 +20,7 @@ type watcher struct {
 	*Watch
 	t       testing.TB
 	stalled chan struct{} // if not nil, Send waits for it
+	refusal error         // if not nil, Send fails
 	ended   chan error
 
 	mu              sync.Mutex
@@ -49,6 +50,9 @@ func (r *rig) watch(uri string, adjust ...func(*watcher)) *watcher {
 func (w *watcher) Send(event wire.Event) error {
 	if w.stalled != nil {
 		<-w.stalled
+	}
+	if w.refusal != nil {
+		return w.refusal
 	}
 	_, meta, err := wire.Inspect(w.request.Encoding(), event.Object)
 	if err != nil || meta != event.Meta {
@@ -169,5 +173,12 @@ func TestNewEpochExpiresWatchers(t *testing.T) {
 		w.endsWith(ErrExpired)
 		equal(t, 0, r.Status().Memory)
 		r.isCurrent()
+	})
+}
+
+func TestWatchThatBreaksAmongItsOpeningEventsExpires(t *testing.T) {
+	bubble(t, func(_ *testing.T, r *rig) {
+		r.warm(2)
+		r.watch("pods?watch=1", func(w *watcher) { w.refusal = context.DeadlineExceeded }).endsWith(ErrExpired)
 	})
 }
