@@ -23,7 +23,7 @@ func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 	t.Cleanup(func() { _ = c.Close() })
 	play := func(t *testing.T, direct bool) outcome {
 		t.Helper()
-		out, err := record(t.Context(), c, options{seed: shortSeed, pause: 20 * time.Millisecond, direct: direct, log: t.Logf}, (*run).play)
+		out, err := record(t.Context(), c, options{seed: shortSeed, pause: 50 * time.Millisecond, direct: direct, log: t.Logf}, (*run).play)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -13,8 +13,8 @@ import (
 
 const (
 	// Workers come in pairs that share a user, and so a session. The first writingWorkers also write.
-	workers, writingWorkers = 12, 6
-	watchers                = 16
+	workers, writingWorkers = 24, 8
+	watchers                = 32
 	// errorPause keeps a client that is refused from spinning.
 	errorPause = 100 * time.Millisecond
 )

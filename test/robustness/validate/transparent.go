@@ -55,14 +55,15 @@ func (c *checker) truthfulRead(op operation) {
 			c.violate(ErrTransparent, "%s; storage never held that", op)
 			return
 		}
-	case op.Revision < op.in.Base, op.Revision > op.in.Last:
-		c.violate(ErrTransparent, "%s; storage was between revisions %d and %d", op, op.in.Base, op.in.Last)
+	case op.Revision > op.in.Last:
+		c.violate(ErrTransparent, "%s; storage got no further than revision %d", op, op.in.Last)
 		return
 	case op.Revision < op.Asked, op.Form == history.Exact && op.Revision != op.Asked:
 		c.violate(ErrTransparent, "%s; it asked for revision %d", op, op.Asked)
 		return
 	default:
-		if want := op.in.state(op.Scope, op.Revision); !slices.Equal(byName(op.Objects), want) {
+		// A quiet resource's watch cache may stand at a revision from before the record begins.
+		if want := op.in.state(op.Scope, max(op.Revision, op.in.Base)); !slices.Equal(byName(op.Objects), want) {
 			c.violate(ErrTransparent, "%s; at that revision storage held %v", op, want)
 			return
 		}

@@ -123,6 +123,7 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"an exact read of the past":             add(as(history.Exact, 2, list("writer", 20*s, 2, a1, b2))),
 		"a quorum read beside a write":          add(as(history.Quorum, 0, list("new", 10*s, 2, a1, b2))),
 		"an old revision that lacks nothing":    add(with(list("new", 11*s, 2, b2), func(op *history.Operation) { op.Name = "b" })),
+		"a revision from before the record":     add(with(list("new", s, 1, a1), func(op *history.Operation) { op.Name = "a" })),
 		"a list by selector":                    add(with(list("new", 11*s, 3, b2), func(op *history.Operation) { op.Side = "left" })),
 		"an absence beside the deletion":        add(get("new", 12*s, "b")),
 		"a read before the rollback is noticed": add(list("reader", 32*s, 4, a3)),
