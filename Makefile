@@ -13,7 +13,7 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
 .PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench robustness soak
-.PHONY: test-clients conformance dist image
+.PHONY: programs test-clients conformance dist image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,10 +32,10 @@ test: test-unit test-e2e ## Run the unit and end-to-end tests
 test-unit: ## Run the tests that need no cluster
 	$(GO_TEST) $$($(call packages,0))
 
-test-e2e: binaries ## Run the tests on real etcd and kube-apiservers
+test-e2e: binaries programs ## Run the tests on real etcd and kube-apiservers
 	$(CLUSTER_TEST) $$($(call packages,1))
 
-test-versions: ## Run the guarantee, watch and rollback tests on old Kubernetes versions (needs micromamba or conda)
+test-versions: programs ## Run the guarantee, watch and rollback tests on old Kubernetes versions (needs micromamba or conda)
 	@set -e; for version in $(OLD_VERSIONS); do \
 		echo "Kubernetes $$version"; \
 		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
@@ -57,6 +57,10 @@ conformance: binaries ## Run Kubernetes' API machinery specs, direct and through
 
 binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
 	@go run ./test/binaries/prebuild >/dev/null
+
+# Tests build these as they need them. With a cold build cache that would starve the tests that run beside them.
+programs:
+	$(if $(RACE),CGO_ENABLED=1 go build -race,go build) ./cmd/pawl ./test/aggregated/server ./test/demo/operator
 
 lint: lint-api ## Run go vet, golangci-lint and buf
 	go vet ./...
