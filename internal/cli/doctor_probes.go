@@ -46,11 +46,11 @@ func printProbes(p *page, report *doctor.ProbeReport) {
 		}
 		p.linef("%s%s; %s.", doctor.Count(c.ProbedPods, "probed pod"), inContext(c.Context), window)
 	}
-	printSection(p, report.Failures, []string{"PROBE", "HANDLER", "TIMEOUTS", "OTHER FAILURES", "PODS"}, func(f doctor.ProbeFailures) []string {
+	section(p, []string{"PROBE", "HANDLER", "TIMEOUTS", "OTHER FAILURES", "PODS"}, report.Failures, func(f doctor.ProbeFailures) []string {
 		return []string{f.Probe, f.Handler, strconv.Itoa(f.Timeouts), strconv.Itoa(f.OtherFailures), strconv.Itoa(f.Pods)}
 	})
 	shown := report.LatePods[:min(len(report.LatePods), latePodsShown)]
-	printSection(p, shown, []string{"LATE POD", "NODE", "STARTED", "READY AFTER"}, func(pod doctor.LatePod) []string {
+	section(p, []string{"LATE POD", "NODE", "STARTED", "READY AFTER"}, shown, func(pod doctor.LatePod) []string {
 		after := duration.HumanDuration(time.Duration(pod.ReadyAfterSeconds) * time.Second)
 		return []string{pod.Namespace + "/" + pod.Name + inContext(pod.Context), pod.Node, doctorTime(pod.Started), after}
 	})
@@ -58,7 +58,7 @@ func printProbes(p *page, report *doctor.ProbeReport) {
 		p.linef("and %d more, which -o json lists", more)
 	}
 	header := []string{"COMPONENT", "VERSION", "NODES", "PROBED PODS", "TIMING OUT", "LATE", "TIMEOUTS/POD", "OTHER/POD"}
-	printSection(p, report.Versions, header, func(v doctor.VersionRates) []string {
+	section(p, header, report.Versions, func(v doctor.VersionRates) []string {
 		return []string{
 			v.Component, v.Version.Version, strconv.Itoa(v.Nodes), strconv.Itoa(v.ProbedPods),
 			withShare(v.PodsWithTimeouts, v.ProbedPods), withShare(v.LatePods, v.ProbedPods),
@@ -66,19 +66,6 @@ func printProbes(p *page, report *doctor.ProbeReport) {
 		}
 	})
 	printVerdict(p, report)
-}
-
-// printSection writes a table of items after an empty line, or nothing if there are none.
-func printSection[T any](p *page, items []T, header []string, row func(T) []string) {
-	if len(items) == 0 {
-		return
-	}
-	rows := make([][]string, len(items))
-	for i, item := range items {
-		rows[i] = row(item)
-	}
-	p.blank()
-	p.table(header, rows)
 }
 
 func printVerdict(p *page, report *doctor.ProbeReport) {
