@@ -14,6 +14,7 @@ linters:
     - errname
     - errorlint
     - exptostd
+    - forbidigo
     - gocheckcompilerdirectives
     - gocognit
     - gocritic
@@ -31,6 +32,10 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: it can crash the race detector; use bubble.Test
     gocognit:
       min-complexity: 30
     nolintlint:

@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pawl-proxy/pawl/internal/wire"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 const (
@@ -191,7 +192,7 @@ func ask(t *testing.T, client *http.Client, line string) *http.Response {
 }
 
 func TestConnectionsPastTheLimitAreToldSo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		listener, client := serveLimited(t)
 		var regular net.Conn
 		for range 10 {
@@ -230,7 +231,7 @@ func TestConnectionsPastTheLimitAreToldSo(t *testing.T) {
 }
 
 func TestSlowClientsTimeOut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		listener, client := serveLimited(t)
 		unread := ask(t, client, aList)
 		stalled := tls.Client(listener.dial(), &tls.Config{InsecureSkipVerify: true})

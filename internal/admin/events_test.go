@@ -4,13 +4,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 type eventStream = grpc.ServerStreamingClient[pawlv1.WatchEventsResponse]
@@ -62,7 +62,7 @@ func TestASlowWatcherIsDroppedAndHoldsNobodyUp(t *testing.T) {
 }
 
 func TestAWatchEndsWhenItsRightIsTakenAway(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		f := start(t)
 		stream := f.listen(t, false)
 		f.backend.revoked.Store(true)

@@ -16,7 +16,7 @@ import (
 )
 
 func TestIndexesSelectWhatAScanWould(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		random := rand.New(rand.NewPCG(1, 2))
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 		r.warm(0)
@@ -44,7 +44,7 @@ func TestIndexesSelectWhatAScanWould(t *testing.T) {
 }
 
 func TestGetsAndPages(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(3)
 		answer := r.read("namespaces/n/pods/p00001?resourceVersion=0", recent(0))
 		equal(t, string(encode(wire.JSON, r.pods["n/p00001"])), r.body(answer))
@@ -58,7 +58,7 @@ func TestGetsAndPages(t *testing.T) {
 
 func TestGzipRecompressesOnlyWhatChanged(t *testing.T) {
 	for _, e := range []wire.Encoding{wire.JSON, wire.Protobuf} {
-		bubble(t, func(t *testing.T, r *rig) {
+		inBubble(t, func(t *testing.T, r *rig) {
 			r.header.Set("Accept", e.ContentType())
 			r.header.Set("Accept-Encoding", "gzip")
 			r.fill(400, 4000)

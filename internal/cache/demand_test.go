@@ -9,7 +9,7 @@ import (
 )
 
 func TestAutoCachesWhatIsReadRepeatedlyAndDropsItWhenIdle(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.put("n/a", "")
 		r.put("other/b", "")
 		r.declines("namespaces/n/pods", quorum())
@@ -27,7 +27,7 @@ func TestAutoCachesWhatIsReadRepeatedlyAndDropsItWhenIdle(t *testing.T) {
 }
 
 func TestNothingIsCachedForSecretsOrForCallersWithoutRights(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		req, _ := r.parse("/api/v1/pods")
 		for range 2 * busyReads {
 			r.declines("secrets", quorum())
@@ -40,7 +40,7 @@ func TestNothingIsCachedForSecretsOrForCallersWithoutRights(t *testing.T) {
 }
 
 func TestMissingPermissionIsNamedAndNotAskedForAgainAtOnce(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.refuseAll(http.StatusForbidden)
 		for range 10 {
 			r.declines("pods", quorum())
@@ -58,7 +58,7 @@ func TestMissingPermissionIsNamedAndNotAskedForAgainAtOnce(t *testing.T) {
 
 func TestMemoryIsBounded(t *testing.T) {
 	const limit = 1 << 20
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		big := strings.Repeat("x", limit*2/3)
 		r.put("a/big", big)
 		r.put("b/big", big)
@@ -91,7 +91,7 @@ func TestMemoryIsBounded(t *testing.T) {
 }
 
 func TestBrokenResourceIsTriedLessAndLessAndHoldsNobodyUp(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.refuseAll(http.StatusInternalServerError)
 		r.declines("pods", quorum())
 		for range 120 {

@@ -8,14 +8,16 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// bubble runs a test of a rig in fake time.
-func bubble(t *testing.T, test func(*testing.T, *rig), adjust ...func(*Config)) {
+// inBubble runs a test of a rig in fake time.
+func inBubble(t *testing.T, test func(*testing.T, *rig), adjust ...func(*Config)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, adjust...)) })
+	bubble.Test(t, func(t *testing.T) { test(t, newRig(t, adjust...)) })
 }
 
 // warm fills storage and the cache, and lets the feed fall quiet.
@@ -35,7 +37,7 @@ func (r *rig) declines(uri string, need Need) {
 }
 
 func TestQuorumReadWaitsForTheFeed(t *testing.T) {
-	bubble(t, func(_ *testing.T, r *rig) {
+	inBubble(t, func(_ *testing.T, r *rig) {
 		r.warm(3)
 		r.hold(true)
 		r.put("n/new", "")
@@ -45,7 +47,7 @@ func TestQuorumReadWaitsForTheFeed(t *testing.T) {
 }
 
 func TestLaggingFeedIsNeverServedAsFresh(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(3)
 		r.hold(true)
 		r.put("n/new", "")
@@ -65,7 +67,7 @@ func TestLaggingFeedIsNeverServedAsFresh(t *testing.T) {
 }
 
 func TestCrowdSharesProofs(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(3)
 		var crowd sync.WaitGroup
 		for range 200 {
@@ -77,7 +79,7 @@ func TestCrowdSharesProofs(t *testing.T) {
 }
 
 func TestProofsOfALargeCollection(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(2 * small)
 		equal(t, provedByFeed, r.isCurrent()) // storage has not moved
 
@@ -100,7 +102,7 @@ func TestProofsOfALargeCollection(t *testing.T) {
 }
 
 func TestBusyReadersNeverWaitAndCostNoLists(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(2 * small)
 		for range 30 {
 			r.writeElsewhere()
@@ -118,14 +120,14 @@ func TestBusyReadersNeverWaitAndCostNoLists(t *testing.T) {
 }
 
 func TestRevisionBeyondStorageIsDeclined(t *testing.T) {
-	bubble(t, func(_ *testing.T, r *rig) {
+	inBubble(t, func(_ *testing.T, r *rig) {
 		r.warm(3)
 		r.declines("pods?resourceVersion=99", recent(99))
 	})
 }
 
 func TestObjectThatCameAndWentIsShownOnlyToEarlierWatchers(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(1)
 		early := r.watch("pods?watch=1&resourceVersion=2")
 		r.hold(true)
@@ -151,7 +153,7 @@ func TestLostEventEndsTheCollection(t *testing.T) {
 		"the next event shows it": func(r *rig) { r.put("n/p00000", "") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble(t, func(_ *testing.T, r *rig) {
+			inBubble(t, func(_ *testing.T, r *rig) {
 				r.warm(2)
 				watcher := r.watch("pods?watch=1&resourceVersion=3")
 				r.remove("n/p00000", false)
@@ -166,7 +168,7 @@ func TestLostEventEndsTheCollection(t *testing.T) {
 
 func TestStorageThatWentBackEndsTheCollectionAndLeavesCopies(t *testing.T) {
 	for _, accept := range []string{"application/json", "application/vnd.kubernetes.protobuf"} {
-		bubble(t, func(t *testing.T, r *rig) {
+		inBubble(t, func(t *testing.T, r *rig) {
 			r.header.Set("Accept", accept)
 			r.put("n/lost", "precious")
 			r.warm(0)

@@ -26,7 +26,7 @@ func TestIdenticalListsShareOnlyRequestsSentAfterTheyArrived(t *testing.T) {
 		"out of bound": {size: 2 << 20, code: http.StatusOK, allowed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble(t, func(t *testing.T, r *rig) {
+			inBubble(t, func(t *testing.T, r *rig) {
 				var sent atomic.Int32
 				body := strings.Repeat("x", c.size)
 				fetch := func(context.Context) (*upstream.Response, error) {

@@ -91,7 +91,7 @@ func (w *watcher) endsWith(want error) {
 }
 
 func TestObjectsEnterAndLeaveASelector(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.put("n/a", "", "app=web")
 		w := r.watch("pods?watch=1&labelSelector=app%3Dweb")
 		r.put("n/b", "")
@@ -105,7 +105,7 @@ func TestObjectsEnterAndLeaveASelector(t *testing.T) {
 }
 
 func TestStreamingListAndBookmarks(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(1)
 		w := r.watch("pods?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&fieldSelector=metadata.name%3Dp00000")
 		plain := r.watch("pods?watch=1&resourceVersion=2")
@@ -118,7 +118,7 @@ func TestStreamingListAndBookmarks(t *testing.T) {
 }
 
 func TestWatchResumesOnlyFromHeldHistory(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(2)
 		r.put("n/a", "")
 		r.put("n/b", "")
@@ -129,7 +129,7 @@ func TestWatchResumesOnlyFromHeldHistory(t *testing.T) {
 }
 
 func TestStalledWatcherSlowsNobodyAndCanResume(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(0)
 		fast := r.watch("pods?watch=1&resourceVersion=1")
 		stalled := r.watch("pods?watch=1&resourceVersion=1", func(w *watcher) { w.stalled = make(chan struct{}) })
@@ -145,7 +145,7 @@ func TestStalledWatcherSlowsNobodyAndCanResume(t *testing.T) {
 }
 
 func TestCrowdOfWatchersGetsEventsInBatches(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(0)
 		var crowd []*watcher
 		for range 200 {
@@ -164,7 +164,7 @@ func TestCrowdOfWatchersGetsEventsInBatches(t *testing.T) {
 }
 
 func TestNewEpochExpiresWatchers(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		r.warm(1)
 		w := r.watch("pods?watch=1")
 		r.Reset(func(resource schema.GroupResource) bool { return resource != pods })
@@ -177,7 +177,7 @@ func TestNewEpochExpiresWatchers(t *testing.T) {
 }
 
 func TestWatchThatBreaksAmongItsOpeningEventsExpires(t *testing.T) {
-	bubble(t, func(_ *testing.T, r *rig) {
+	inBubble(t, func(_ *testing.T, r *rig) {
 		r.warm(2)
 		r.watch("pods?watch=1", func(w *watcher) { w.refusal = context.DeadlineExceeded }).endsWith(ErrExpired)
 	})

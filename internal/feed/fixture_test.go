@@ -24,6 +24,7 @@ import (
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 // The bounds of the Live watches guarantee.
@@ -50,7 +51,7 @@ func eachWorld(t *testing.T, test func(*world)) {
 	t.Helper()
 	for name, urls := range map[string][]string{"named": {"https://a", "https://b"}, "balanced": {"https://balancer"}} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(newWorld(t, urls)) })
+			bubble.Test(t, func(t *testing.T) { test(newWorld(t, urls)) })
 		})
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -18,6 +17,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 const ownerToken = "the-owner-token"
@@ -150,7 +151,7 @@ func TestOnlyAnAuthenticatedCallerIsNamedAndProven(t *testing.T) {
 }
 
 func TestAVerdictIsForOneCredentialAndRequestAndLastsItsTTL(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		f := &reviewer{allow: func(authorizationv1.ResourceAttributes) bool { return true }}
 		r := f.resolver()
 		token := r.bearer("abc")

@@ -7,13 +7,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/pawl-proxy/pawl/internal/statedir"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 func must[T any](v T, err error) T {
@@ -67,7 +67,7 @@ func TestOwnCertificateCoversLoopbackAndSANs(t *testing.T) {
 }
 
 func TestOwnCertificateIsRenewed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := own(t)
 		go s.Run(t.Context())
 		time.Sleep(leafLifetime + time.Hour)

@@ -15,7 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -25,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 // These servers make faults at an exact point of a request, which a real apiserver cannot.
@@ -220,7 +220,7 @@ func TestASlowListIsSentAgainOnlyIfThatHelpsAndOnlyOnce(t *testing.T) {
 }
 
 func TestHedgesThatDoNotHelpRunOut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var budget hedgeBudget
 		left := func() (n int) {
 			for budget.spend() {
