@@ -14,7 +14,7 @@ import (
 	"github.com/pawl-proxy/pawl/test/process"
 )
 
-// readyBytes is all that the ready-bytes server knows. It is the ceiling for any Go server: it
+// readyBytes is all that the ready-bytes server knows. It is net/http at its fastest: it
 // authenticates nobody, selects nothing and copies nothing.
 type readyBytes struct {
 	Addr    string

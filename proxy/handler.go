@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,9 +19,6 @@ const leaseReviewTimeout = time.Second
 
 // handle serves one request of the Kubernetes API.
 func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
-	if r.Method == http.MethodGet && !strings.Contains(r.RequestURI, "watch") {
-		growStack(0)
-	}
 	x := parse(w, r)
 	p.reportStart(x)
 	defer p.reportEnd(x)
@@ -44,15 +40,6 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		}
 		wire.WriteStatus(&x.w, r.Header.Get("Accept"), statusOf(err))
 	}
-}
-
-// growStack gives a new goroutine the stack that a read needs, in one step and while there is little to copy.
-// Growing by doubling on the way down was a tenth of pawl's CPU for a get. A watch would keep it for too long.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [8 << 10]byte
-	return frame[i]
 }
 
 // answer takes a request its one way: identify, fence, then plan, answer and record by its kind.

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"crypto/tls"
 	"net"
 	"net/http"
 	"sync"
@@ -18,15 +17,12 @@ type linger struct {
 	open     sync.Map // The connections that speak HTTP/1, or have yet to say.
 }
 
-// track is the server's ConnState.
-func (l *linger) track(conn net.Conn, state http.ConnState) {
-	secure, _ := conn.(*tls.Conn)
+// track is told of each change in a connection's state.
+func (l *linger) track(conn net.Conn, state http.ConnState, http2 bool) {
 	switch {
 	case state == http.StateNew:
 		l.open.Store(conn, nil)
-	case state == http.StateClosed, state == http.StateHijacked:
-		l.open.Delete(conn)
-	case state == http.StateActive && secure != nil && secure.ConnectionState().NegotiatedProtocol == "h2":
+	case state == http.StateClosed, state == http.StateHijacked, http2:
 		l.open.Delete(conn)
 	}
 }

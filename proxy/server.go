@@ -24,8 +24,10 @@ type connKey struct{}
 func (p *Proxy) serve(ctx context.Context) error {
 	linger := &linger{draining: p.draining}
 	server := &http.Server{
-		Handler:   linger.announce(p.status.telemetry.Trace(http.HandlerFunc(p.handle))),
-		ConnState: linger.track,
+		Handler: withStack(linger.announce(p.status.telemetry.Trace(http.HandlerFunc(p.handle)))),
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			linger.track(conn, state, state == http.StateActive && gatherHTTP2(conn))
+		},
 		TLSConfig: p.tls.Config(),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return withGuardConn(context.WithValue(markSurplus(ctx, conn), connKey{}, new(session.Conn)))
@@ -38,7 +40,9 @@ func (p *Proxy) serve(ctx context.Context) error {
 		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.ServeTLS(limitConnections(p.listener, connectionLimit()), "", "") }()
+	go func() {
+		failed <- server.ServeTLS(limitConnections(gatherListener{p.listener}, connectionLimit()), "", "")
+	}()
 
 	var err error
 	select {
