@@ -110,7 +110,7 @@ func (h *hot) reader(q query) func() int64 {
 	return func() int64 {
 		clear(w.header)
 		w.size = 0
-		req, _ := h.Parse(r, info)
+		req, _ := h.Parse(r, info, r.URL.Query())
 		need := cache.Need{Requirement: consistency.Requirement{Source: consistency.Recent}, Arrived: time.Now()}
 		h.must(h.Find(req, func() bool { return true }).Read(r.Context(), req, need).Send(w))
 		return w.size

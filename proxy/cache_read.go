@@ -45,10 +45,10 @@ func (p *Proxy) audit(x *exchange, source string, header http.Header) bool {
 
 // collectionFor returns the cached collection that the caller may read from, or nil.
 func (p *Proxy) collectionFor(x *exchange) (*cache.Collection, *cache.Request) {
-	if p.caching.cache == nil {
+	if p.caching.cache == nil || x.query == nil {
 		return nil, nil
 	}
-	req, ok := p.caching.cache.Parse(x.r, x.info)
+	req, ok := p.caching.cache.Parse(x.r, x.info, x.query)
 	if !ok {
 		return nil, nil
 	}
@@ -70,7 +70,7 @@ func (p *Proxy) readThroughCache(x *exchange, r reading) error {
 				x.view.Settle(answer.Proof.Revision, answer.Proof.Begun)
 			}
 			x.served = servedCache
-			x.w.Header().Set("Pawl-Read", servedCache)
+			x.w.Header()["Pawl-Read"] = []string{servedCache}
 			return answer.Send(&x.w)
 		}
 	}

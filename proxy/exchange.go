@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -62,6 +63,7 @@ type exchange struct {
 	info     *request.RequestInfo
 	resource schema.GroupResource
 	kind     kind
+	query    url.Values // of a read, once options has been called; nil if any of it is malformed
 
 	caller  identity.Caller
 	session *session.Session // nil if the caller is not authenticated

@@ -19,10 +19,13 @@ type options struct {
 }
 
 func (x *exchange) options() options {
-	if x.r.URL.RawQuery == "" {
+	query, err := url.ParseQuery(x.r.URL.RawQuery)
+	if err == nil {
+		x.query = query
+	}
+	if len(query) == 0 {
 		return options{valid: true}
 	}
-	query := x.r.URL.Query()
 	var o options
 	if x.kind == kindGet {
 		o.ResourceVersion, o.valid = query.Get("resourceVersion"), true

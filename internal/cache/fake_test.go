@@ -208,7 +208,7 @@ func (r *rig) parse(uri string) (*Request, bool) {
 	req.Header = r.header
 	info, err := requestInfos.NewRequestInfo(req)
 	must(r.t, err)
-	return r.Parse(req, info)
+	return r.Parse(req, info, req.URL.Query())
 }
 
 func (r *rig) find(uri string) (*Request, *Collection) {

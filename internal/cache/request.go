@@ -46,7 +46,7 @@ type Request struct {
 
 // Parse reports false for a request that the cache could never answer, or that an apiserver might
 // refuse: the refusal must be the apiserver's own.
-func (c *Cache) Parse(r *http.Request, info *request.RequestInfo) (*Request, bool) {
+func (c *Cache) Parse(r *http.Request, info *request.RequestInfo, query url.Values) (*Request, bool) {
 	resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 	if r.Method != http.MethodGet || !info.IsResourceRequest || len(info.Parts) > 2 || Never(resource.GroupResource()) {
 		return nil, false
@@ -59,8 +59,7 @@ func (c *Cache) Parse(r *http.Request, info *request.RequestInfo) (*Request, boo
 	if resource.Group == "" && resource.Resource == "namespaces" {
 		req.key.Namespace = "" // RequestInfo counts a Namespace as inside itself
 	}
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil || !req.setOptions(query) || !req.hasPlainPath(r.URL, name) || name != "" && query.Has("fieldSelector") {
+	if !req.setOptions(query) || !req.hasPlainPath(r.URL, name) || name != "" && query.Has("fieldSelector") {
 		return nil, false
 	}
 	req.key.Encoding = negotiate(r.Header.Get("Accept"), c.config.BuiltIn(resource.Group))

@@ -20,10 +20,11 @@ const (
 
 // A Credential is what an apiserver is shown for one caller. The zero value is anonymous.
 type Credential struct {
-	own    bool
-	proven bool
-	header http.Header // Authorization and Impersonate-*; never changed once set
-	key    *Key        // if it has been computed
+	own           bool
+	proven        bool
+	authorization string
+	header        http.Header // Impersonate-*; never changed once set
+	key           *Key        // if it has been computed
 }
 
 // Own returns pawl's own credential: that of the upstream kubeconfig.
@@ -51,6 +52,9 @@ func (c Credential) Apply(h http.Header) {
 	}
 	dropBearerProtocol(h)
 	maps.Copy(h, c.header)
+	if c.authorization != "" {
+		h["Authorization"] = []string{c.authorization}
+	}
 }
 
 // A Key identifies a credential together with its impersonation headers, without holding the token.
@@ -61,23 +65,21 @@ func (c Credential) Key() Key {
 	if c.key != nil {
 		return *c.key
 	}
-	names := make([]string, 0, 4)
-	for name := range c.header {
-		names = append(names, name)
-	}
-	slices.Sort(names)
+	// A header cannot hold a NUL, so two credentials cannot run together.
 	text := strconv.AppendBool(make([]byte, 0, 2048), c.own)
-	for _, name := range names {
-		for _, value := range c.header[name] {
-			// A header cannot hold a NUL, so two credentials cannot run together.
-			text = append(append(append(append(text, 0), name...), 0), value...)
+	text = append(append(text, 0), c.authorization...)
+	if len(c.header) > 0 { // Sorting nothing still allocates.
+		for _, name := range slices.Sorted(maps.Keys(c.header)) {
+			for _, value := range c.header[name] {
+				text = append(append(append(append(text, 0), name...), 0), value...)
+			}
 		}
 	}
 	return sha256.Sum256(text)
 }
 
 func (c Credential) anonymous() bool {
-	return !c.own && c.header.Get("Authorization") == ""
+	return !c.own && c.authorization == ""
 }
 
 // with returns the credential with further headers.

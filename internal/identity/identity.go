@@ -108,7 +108,7 @@ func (r *Resolver) presented(req *http.Request) (Credential, error) {
 		return r.bearer(token), nil
 	case authorization != "":
 		// Another scheme is for the upstream to judge.
-		return Credential{header: http.Header{"Authorization": {authorization}}}, nil
+		return Credential{authorization: authorization}, nil
 	case certificateErr != nil, tokenErr != nil:
 		return Credential{}, apierrors.NewUnauthorized("Unauthorized")
 	default:
@@ -120,14 +120,16 @@ func (r *Resolver) bearer(token string) Credential {
 	if r.IsOwnerToken(token) {
 		return Own()
 	}
-	return Credential{header: http.Header{"Authorization": {"Bearer " + token}}}
+	return Credential{authorization: "Bearer " + token}
 }
+
+var anyUser = &authenticator.Response{User: &user.DefaultInfo{}}
 
 // tokenOf finds a bearer token with the apiserver's own parsers, which take it out of the request.
 func tokenOf(req *http.Request) (token string, err error) {
 	keep := authenticator.TokenFunc(func(_ context.Context, found string) (*authenticator.Response, bool, error) {
 		token = found
-		return &authenticator.Response{User: &user.DefaultInfo{}}, true, nil
+		return anyUser, true, nil
 	})
 	_, _, headerErr := bearertoken.New(keep).AuthenticateRequest(req)
 	if token != "" || headerErr != nil {
