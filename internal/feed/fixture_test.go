@@ -41,6 +41,8 @@ type world struct {
 	tracker *Tracker
 	// pinned makes the balancer choose a.
 	pinned atomic.Bool
+	// dialTime is how long a new connection takes.
+	dialTime atomic.Int64
 
 	movesMu sync.Mutex
 	moves   map[Reason]int
@@ -63,6 +65,7 @@ func newWorld(t *testing.T, urls []string) *world {
 	a, b := w.serve(w.a), w.serve(w.b)
 	var dials atomic.Int32
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+		time.Sleep(time.Duration(w.dialTime.Load()))
 		if address == "b:443" || address == "balancer:443" && !w.pinned.Load() && dials.Add(1)%2 == 0 {
 			return b.DialContext(ctx)
 		}

@@ -86,20 +86,28 @@ func (g *group) rememberLaggards(cohorts []cohort, peers []peer) {
 	}
 }
 
-// trusted returns the most advanced peer that is ahead of some feed and passes its Vet, if any.
+// trusted returns the most advanced peer that is ahead of some feed and passes its Vet, if any. A cache that is ahead may
+// hold a history that storage has lost.
+//
+// A Vet's checks go on when its caller gives up, so one that is slow is asked again after the others. Leaving it for the
+// next round would not do: behind a single address that has other links, whose checks start from nothing.
 func trusted(cohorts []cohort, peers []peer) peer {
-	for _, p := range peers {
+	peers = slices.Clone(peers)
+	for began := time.Now(); len(peers) > 0 && time.Since(began) < probeInterval; peers = peers[1:] {
+		p := peers[0]
 		i := slices.IndexFunc(cohorts, func(c cohort) bool { return c.needs(p.revision) })
 		if i < 0 {
-			break
+			continue
 		}
-		// A cache that is ahead may hold a history that storage has lost.
 		m := cohorts[i][0]
 		ctx, cancel := context.WithTimeout(m.ctx, probeTimeout)
 		err := m.spec.vet(ctx, p.link)
 		cancel()
 		if err == nil {
 			return p
+		}
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			peers = append(peers, p)
 		}
 	}
 	return peer{}
@@ -126,6 +134,9 @@ func (g *group) check(c cohort, best peer, written consistency.Revision) consist
 	if missed <= have {
 		c.clear(max(have, best.revision))
 		return 0
+	}
+	if best.revision >= missed {
+		best.link.Enlist()
 	}
 	move := &eviction{reason: Lagging, missed: missed}
 	if unprobeable(probeErr) {

@@ -131,7 +131,7 @@ func (p prober) beside(other peer) (*upstream.Link, error) {
 
 // links returns links that reach as many different apiservers as can be found.
 func (p prober) links() []*upstream.Link {
-	ctx, cancel := context.WithTimeout(p.ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(p.ctx, 2*probeTimeout) // A dial takes several round trips.
 	defer cancel()
 	return p.group.tracker.pool.Peers(ctx, p.scope.Probe(p.credential))
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// openTimeout is how long one upstream has to start a watch.
-	openTimeout = 3 * time.Second
 	// searchTimeout is how long a feed looks for an upstream before it ends.
 	searchTimeout = 4 * time.Second
 	// searchPause separates two rounds over the upstreams.
@@ -61,7 +59,7 @@ type search struct {
 	// displaced is set if the stream that was left had not itself ended with an error.
 	displaced bool
 	// behind is set once an apiserver has been found to lack the missed event too.
-	behind bool
+	behind atomic.Bool
 }
 
 // resume replaces a stream that ended with the given error.
@@ -116,18 +114,8 @@ func (f *Feed) find(s *search) error {
 				return err
 			}
 		}
-		switch code := f.try(s.route); {
-		case f.ctx.Err() != nil:
-			return context.Cause(f.ctx)
-		case code == http.StatusOK:
-			return nil
-		case code == http.StatusUnauthorized:
-			return io.EOF
-		case code == http.StatusGone:
-			s.verdict = apierrors.NewResourceExpired("too old resource version")
-		case code/100 == 4 && code != http.StatusTooManyRequests:
-			// An apiserver that is starting says this too. If all do, the watcher will hear it when it asks again.
-			s.verdict = cmp.Or(s.verdict, io.EOF)
+		if over, err := f.race(s); over {
+			return err
 		}
 	}
 }
@@ -165,7 +153,7 @@ func (f *Feed) afterRound(s *search) error {
 		return nil
 	case s.verdict != nil:
 		return s.verdict
-	case late && s.behind:
+	case late && s.behind.Load():
 		// A relist is a quorum read, which a lagging apiserver still gets right.
 		return apierrors.NewResourceExpired(fmt.Sprintf("pawl: no apiserver can deliver the event at revision %d; list again", s.missed))
 	case late:
@@ -175,39 +163,13 @@ func (f *Feed) afterRound(s *search) error {
 	return context.Cause(f.ctx)
 }
 
-// try makes one attempt, and returns its status code, or 0 if there was no usable answer.
-func (f *Feed) try(route *upstream.Route) int {
-	ctx, stop := context.WithCancelCause(f.ctx)
-	timer := time.AfterFunc(openTimeout, func() { stop(context.DeadlineExceeded) })
-	resp, err := route.Next(ctx)
-	timer.Stop()
-	if err != nil {
-		stop(nil)
-		return 0
-	}
-	next := f.newStream(ctx, stop, resp)
-	switch {
-	case resp.StatusCode != http.StatusOK:
-		next.close()
-		return resp.StatusCode
-	case resp.Encoding() != f.Encoding:
-		next.close()
-		return http.StatusNotAcceptable
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.stream = next
-	f.position.resume()
-	return http.StatusOK
-}
-
 // vetReached refuses a link whose watch cache does not hold a known event either.
 func (f *Feed) vetReached(s *search) func(context.Context, *upstream.Link) error {
 	return func(ctx context.Context, link *upstream.Link) error {
 		have, err := f.prober().cacheRevision(link)
 		switch {
 		case err == nil && have < s.missed:
-			s.behind = true
+			s.behind.Store(true)
 			link.Lagging(f.group.resource, time.Now())
 			return &s.eviction
 		case errors.Is(err, context.DeadlineExceeded):

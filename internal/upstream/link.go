@@ -38,6 +38,7 @@ type Link struct {
 	dialed      time.Time
 
 	unready atomic.Bool  // it failed /readyz when it was dialed
+	scout   atomic.Bool  // it is for probes only
 	retired atomic.Bool  // it takes no new work, and is closed once idle
 	used    atomic.Int64 // Unix time of the latest request
 }
@@ -83,7 +84,7 @@ func (l *Link) Do(ctx context.Context, req *Request) (*Response, error) {
 
 // reserve takes a stream for req, if the link has one to spare.
 func (l *Link) reserve(req *Request) bool {
-	if l.retired.Load() {
+	if l.retired.Load() || l.scout.Load() {
 		return false
 	}
 	// A link that allows fewer streams than the headroom still takes one.

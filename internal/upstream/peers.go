@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
@@ -61,23 +60,33 @@ func (p *Pool) scout(req *Request) []*Link {
 	}
 	p.scouts.mu.Unlock()
 
-	set.once.Do(func() {
-		// A frozen apiserver accepts a connection and never finishes the handshake.
-		ctx, cancel := context.WithTimeout(p.ctx, time.Second)
-		defer cancel()
-		links := make([]*Link, scoutCount)
-		var dials sync.WaitGroup
-		for i := range links {
-			dials.Go(func() {
-				if link, err := p.upstreams[0].connect(ctx, want); err == nil {
-					link.Retire() // for probes only
-					p.upstreams[0].adopt(link)
-					links[i] = link
-				}
-			})
-		}
-		dials.Wait()
-		set.links = slices.DeleteFunc(links, func(link *Link) bool { return link == nil })
-	})
+	set.once.Do(func() { set.links = p.dialScouts(want) })
 	return set.links
 }
+
+// dialScouts does not wait long for the rest once it has one: a frozen apiserver accepts a connection and never
+// finishes the handshake. How long is long follows from the first, so that a slow network still has scouts.
+func (p *Pool) dialScouts(want lane) (links []*Link) {
+	ctx, cancel := context.WithTimeout(p.ctx, scoutLife)
+	defer cancel()
+	began, dialed := time.Now(), make(chan *Link)
+	for range scoutCount {
+		go func() {
+			link, _ := p.upstreams[0].connect(ctx, want) // The health check reports failures.
+			dialed <- link
+		}()
+	}
+	for range scoutCount {
+		if link := <-dialed; link != nil {
+			link.scout.Store(true)
+			p.upstreams[0].adopt(link)
+			links = append(links, link)
+			took := time.Since(began)
+			defer time.AfterFunc(max(time.Second-took, took), cancel).Stop()
+		}
+	}
+	return links
+}
+
+// Enlist lets a link from Peers take work. One that was found good spares that work a dial and its checks.
+func (l *Link) Enlist() { l.scout.Store(false) }

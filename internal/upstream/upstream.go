@@ -18,7 +18,7 @@ import (
 const (
 	// idleTimeout is how long an unused link is kept.
 	idleTimeout = 90 * time.Second
-	// retiredTimeout leaves a retired link open for the probes that are about to use it.
+	// retiredTimeout leaves a scout or a retired link open for the probes that are about to use it.
 	retiredTimeout = scoutLife + time.Second
 	// lagMemory is how long an upstream is avoided after it was last seen to lag.
 	lagMemory = 10 * time.Second
@@ -184,7 +184,7 @@ func (u *Upstream) sweep(all bool) {
 			link.Retire()
 		}
 		keep := idleTimeout
-		if link.retired.Load() || link.unready.Load() || link.conn.Available() == 0 {
+		if link.retired.Load() || link.scout.Load() || link.unready.Load() || link.conn.Available() == 0 {
 			keep = retiredTimeout
 		}
 		// Reservations are made under u.mu, so none can come between this test and the removal.
