@@ -20,6 +20,8 @@ import (
 const (
 	// probeInterval, the probes of a round and a move must fit well inside 10 s. It sets what idle watches cost.
 	probeInterval = 5 * time.Second
+	// probeBeat groups the rounds of several resources. Waking an idle apiserver costs more than a probe does.
+	probeBeat = probeInterval / 4
 	// maxRechecks bounds the side watches that are open at once.
 	maxRechecks = 256
 	// historyChecksPerSecond is for all resources together: a restart shows in any of them.
@@ -117,12 +119,11 @@ func (t *Tracker) remove(f *Feed) {
 }
 
 func (g *group) run(ctx context.Context) {
-	// Resources that are first watched together must not be probed together for ever.
-	wait := probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
-	for sleep(ctx, wait) {
-		began := time.Now()
+	// Resources that are first watched together must not all be probed together for ever.
+	next := g.tracker.now() + probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
+	for sleep(ctx, max(next.Truncate(probeBeat)-g.tracker.now(), probeInterval/6)) {
+		next = g.tracker.now() + probeInterval
 		g.round()
-		wait = max(probeInterval-time.Since(began), probeInterval/6)
 	}
 }
 
