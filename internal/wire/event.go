@@ -20,7 +20,7 @@ type Event struct {
 	Object []byte
 }
 
-// EventReader reads a watch stream. While it waits between events it holds 4 KB.
+// EventReader reads a watch stream. While it waits between events it holds 512 bytes.
 type EventReader struct {
 	src      source
 	encoding Encoding

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	idleBufferSize = 4 << 10
+	idleBufferSize = 512
 	busyBufferSize = 64 << 10
 )
 

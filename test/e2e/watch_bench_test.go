@@ -58,15 +58,23 @@ func BenchmarkWatchMemory(b *testing.B) {
 	const watches = 5000
 	c := cluster.New(b, cluster.Options{NoRelay: true})
 	s := newSubject(b, c, 1500)
-	for _, perConnection := range []int{100, 1} {
-		b.Run(fmt.Sprintf("%d per connection", perConnection), func(b *testing.B) {
+	request := watchFrom(s.collection, s.firstRevision)
+	for _, way := range []struct {
+		carrier       string
+		perConnection int
+	}{{"HTTP2", 100}, {"HTTP2", 1}, {"HTTP1", 1}, {"WebSocket", 1}} {
+		b.Run(fmt.Sprintf("%s, %d per connection", way.carrier, way.perConnection), func(b *testing.B) {
 			for b.Loop() {
 				pawl := startRelayingPawl(b, c.Endpoints())
 				before := usageOf(b, pawl.Process)
-				for range watches / perConnection {
+				for range watches / way.perConnection {
+					if way.perConnection == 1 {
+						openWatch(b, watchCarriers[way.carrier], pawl.Endpoint, cluster.Admin, request).change(b)
+						continue
+					}
 					client := connect(b, pawl.Endpoint, cluster.Admin)
-					for range perConnection {
-						client.watch(b, watchFrom(s.collection, s.firstRevision)).change(b)
+					for range way.perConnection {
+						client.watch(b, request).change(b)
 					}
 				}
 				time.Sleep(liveBound) // Some rounds of probes.
