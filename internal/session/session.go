@@ -27,6 +27,7 @@ type Session struct {
 	// Guarded by the table's lock.
 	requests int
 	idle     *list.Element
+	weight   int // its floors when it became idle
 
 	mu        sync.Mutex
 	floors    map[schema.GroupResource]*floor
@@ -74,6 +75,12 @@ func (s *Session) floor(resource schema.GroupResource) *floor {
 		s.floors[resource] = f
 	}
 	return f
+}
+
+func (s *Session) floorCount() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.floors)
 }
 
 func (s *Session) forget(match func(schema.GroupResource) bool) {

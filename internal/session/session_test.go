@@ -84,6 +84,22 @@ func TestInventedResourcesCannotGrowASessionOrAConnection(t *testing.T) {
 	}
 }
 
+func TestManyUsersInventingResourcesCannotGrowTheTable(t *testing.T) {
+	const size, each = 100, 1000
+	table := NewTable(size)
+	for user := range size {
+		s := table.Acquire(strconv.Itoa(user))
+		for i := range each {
+			s.View(schema.GroupResource{Resource: strconv.Itoa(i)})
+		}
+		table.Release(s)
+		table.Release(table.Acquire(s.user))
+	}
+	if got, want := table.Len(), size*floorsPerSession/each; got != want {
+		t.Errorf("%d sessions of %d floors are kept, want %d", got, each, want)
+	}
+}
+
 func TestWithoutASessionEveryReadIsAFirstRead(t *testing.T) {
 	var view View
 	view.Settle(7, time.Now().Add(time.Hour))

@@ -13,6 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
+// floorsPerSession is how many floors the idle sessions of a full table may have on average.
+const floorsPerSession = 25
+
 // A Table holds the sessions, and forgets the longest idle beyond its size.
 type Table struct {
 	size int
@@ -20,6 +23,7 @@ type Table struct {
 	mu       sync.Mutex
 	sessions map[string]*Session
 	idle     list.List // of *Session without an open request, oldest first
+	floors   int       // of the idle sessions
 }
 
 // NewTable returns a table that keeps at most size idle sessions.
@@ -38,8 +42,7 @@ func (t *Table) Acquire(user string) *Session {
 		t.sessions[user] = s
 	}
 	if s.idle != nil {
-		t.idle.Remove(s.idle)
-		s.idle = nil
+		t.unlist(s)
 	}
 	s.requests++
 	return s
@@ -52,11 +55,19 @@ func (t *Table) Release(s *Session) {
 	if s.requests--; s.requests > 0 {
 		return
 	}
-	s.idle = t.idle.PushBack(s)
-	if t.idle.Len() > t.size {
-		oldest, _ := t.idle.Remove(t.idle.Front()).(*Session)
+	s.idle, s.weight = t.idle.PushBack(s), s.floorCount()
+	t.floors += s.weight
+	for t.idle.Len() > t.size || t.floors > t.size*floorsPerSession {
+		oldest, _ := t.idle.Front().Value.(*Session)
+		t.unlist(oldest)
 		delete(t.sessions, oldest.user)
 	}
+}
+
+// unlist takes a session off the idle list. The caller holds t.mu.
+func (t *Table) unlist(s *Session) {
+	t.idle.Remove(s.idle)
+	s.idle, t.floors = nil, t.floors-s.weight
 }
 
 // Reset forgets every session's floors and first-read marks for the matching resources.
