@@ -18,6 +18,8 @@ import (
 
 // This file is where a request meets the cache.
 
+var errCacheExpired = apierrors.NewResourceExpired("pawl: " + cache.ErrExpired.Error() + "; list again")
+
 // mayAnswer reports whether pawl may answer a read in the apiserver's place. Without an allow the
 // read is forwarded, so that a refusal is the apiserver's own.
 func (p *Proxy) mayAnswer(x *exchange) bool {
@@ -84,6 +86,9 @@ func (p *Proxy) readThroughCache(x *exchange, r reading) error {
 
 // watchThroughCache serves an enforced watch. Its plan is AsAsked if it starts at r.asked().
 func (p *Proxy) watchThroughCache(x *exchange, r reading) error {
+	if p.caching.cache != nil && !r.opensWithState() && p.caching.cache.Misleads(x.resource, r.asked()) {
+		return p.refuseInStream(x, r, errCacheExpired)
+	}
 	collection, req := p.collectionFor(x)
 	if collection == nil {
 		return p.relayWatch(x, r)
@@ -109,7 +114,7 @@ func (p *Proxy) watchThroughCache(x *exchange, r reading) error {
 	return p.stream(x, r.options, header, req.Encoding(), func(w *watcher) error {
 		switch err := watch.Run(x.ctx, cacheSink{w}); {
 		case errors.Is(err, cache.ErrExpired):
-			return apierrors.NewResourceExpired("pawl: " + cache.ErrExpired.Error() + "; list again")
+			return errCacheExpired
 		case errors.Is(err, cache.ErrUnserved):
 			watch.Close()
 			return p.takeOver(w, r, watch)

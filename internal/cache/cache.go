@@ -11,6 +11,7 @@ package cache
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -94,6 +95,7 @@ type Cache struct {
 	candidates  map[Key]*candidate
 	named       map[schema.GroupResource]naming
 	remains     []remains
+	misleading  map[schema.GroupResource]misleading
 }
 
 // timing holds the cache's intervals, which tests shorten.
@@ -121,6 +123,7 @@ func New(config Config) *Cache {
 	return &Cache{
 		config: config, timing: defaultTiming, life: life, stop: stop, lanes: lanes{all: map[string]*lane{}},
 		collections: map[Key]*Collection{}, candidates: map[Key]*candidate{}, named: map[schema.GroupResource]naming{},
+		misleading: map[schema.GroupResource]misleading{},
 	}
 }
 
@@ -141,6 +144,9 @@ func (c *Cache) Reset(affected func(schema.GroupResource) bool) {
 		}
 	}
 	c.dropRemains(func(r remains) bool { return affected(r.key.Resource.GroupResource()) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.misleading, func(resource schema.GroupResource, _ misleading) bool { return affected(resource) })
 }
 
 func (c *Cache) list() []*Collection {

@@ -102,6 +102,9 @@ func (c *Collection) end(cause error) {
 	c.mu.Unlock()
 
 	c.cancel()
+	if errors.Is(cause, errDiverged) && last != nil {
+		c.cache.misled(c.key.Resource.GroupResource(), last.revision)
+	}
 	c.cache.keepRemains(c, last, cause)
 	c.cache.forget(c, last != nil, cause)
 	level := slog.LevelInfo

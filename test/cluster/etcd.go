@@ -25,6 +25,8 @@ type EtcdOptions struct {
 	ProgressNotifyInterval time.Duration
 	// Snapshot is a file from Etcd.Snapshot to start from.
 	Snapshot string
+	// AlsoListen is a further URL at which a lone member serves clients.
+	AlsoListen string
 	// Flags are added to every member's.
 	Flags []string
 }
@@ -214,7 +216,7 @@ func (e *Etcd) identityFlags(m *Member) []string {
 func (e *Etcd) flags(m *Member) []string {
 	flags := append(e.identityFlags(m),
 		"--listen-peer-urls=http://"+m.peerAddr,
-		"--listen-client-urls="+m.URL(),
+		"--listen-client-urls="+strings.TrimSuffix(m.URL()+","+e.options.AlsoListen, ","),
 		"--advertise-client-urls="+m.URL(),
 		"--unsafe-no-fsync",
 		"--log-level=error",

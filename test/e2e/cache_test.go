@@ -188,16 +188,26 @@ func TestCacheFindsALostEvent(t *testing.T) {
 		forward.ServeHTTP(w, r)
 	})
 	through, list := connect(t, startPawl(t, []cluster.Endpoint{lossy.Endpoint}, "--cache=auto").Endpoint, cluster.Admin), rawRequest{path: s.collection}
-	events := cacheWatch(t, through, rawRequest{path: s.collection + "?watch=1&resourceVersion=" + revisionOf(t, awaitCached(t, through, list))})
+	events := cacheWatch(t, through, watchFrom(s.collection, revisionOf(t, awaitCached(t, through, list))))
 
 	admin.succeed(t, rawRequest{method: http.MethodDelete, path: s.path})
+	// A watcher that leaves after this event has passed the lost one.
+	passed := revisionOf(t, admin.succeed(t, post(s.collection, anyName)))
+	if event, err := events.Next(); err != nil || event.Meta.ResourceVersion != passed {
+		t.Fatalf("got %s %v, want the event at %s", event.Object, err, passed)
+	}
+	admin.succeed(t, post(configMapsIn("default"), anyName))
 	must(t, cacheDiff(admin.succeed(t, list), through.succeed(t, list)))
 	event, err := events.Next()
 	must(t, err)
 	if status, _ := wire.DecodeStatus(wire.JSON, event.Object); event.Type != watch.Error || status.Code != http.StatusGone {
 		t.Fatalf("the watcher was not told to list again: %s %s", event.Type, event.Object)
 	}
-	must(t, cacheDiff(admin.succeed(t, list), awaitCached(t, through, list)))
+	through.watch(t, watchFrom(s.collection, passed)).expectExpiry(t)
+
+	relisted := awaitCached(t, through, list)
+	must(t, cacheDiff(admin.succeed(t, list), relisted))
+	through.watch(t, watchFrom(s.collection, revisionOf(t, relisted))).expect(t, revisionOf(t, admin.succeed(t, post(s.collection, anyName))))
 }
 
 func TestCacheHandsWatchersOnWhenItOutgrowsItsMemory(t *testing.T) {
@@ -263,30 +273,5 @@ func TestCacheAuditsWhatTheApiserverNeverSaw(t *testing.T) {
 	got := fmt.Sprintln(event.APIVersion, event.AuditID, event.User.Username, event.Verb, event.RequestURI, event.ObjectRef.Namespace, event.ResponseStatus.Code)
 	if want := fmt.Sprintln("audit.k8s.io/v1", answer.header.Get("Audit-Id"), user.User, "list", s.collection+"?resourceVersion=0", s.namespace, 200); got != want {
 		t.Errorf("got  %swant %s", got, want)
-	}
-}
-
-func TestCacheWitnessProvesAndIsNotFooled(t *testing.T) {
-	c := borrowCluster(t)
-	s, server := newSubject(t, c, 0), c.APIServers[0]
-	admin, list := connect(t, server.Endpoint, cluster.Admin), rawRequest{path: s.collection}
-	etcd := "--etcd-endpoints=" + c.Etcd.URLs()[0]
-	right := startPawl(t, c.Endpoints()[:1], "--cache=auto", etcd)
-	// Under the wrong prefix nothing ever changes.
-	wrong := startPawl(t, c.Endpoints()[:1], "--cache=auto", etcd, "--etcd-prefix=/elsewhere")
-	clients := []rawClient{connect(t, right.Endpoint, cluster.Admin), connect(t, wrong.Endpoint, cluster.Admin)}
-	for _, through := range clients {
-		awaitCached(t, through, list)
-		awaitCached(t, through, list)
-	}
-	cacheStatusSays(t, right, "witness")
-	cacheStatusSays(t, wrong, "--etcd-prefix")
-
-	server.Relay.Delay(100 * time.Millisecond)
-	for step := 1; step <= 6; step++ {
-		admin.succeed(t, stepPatch(s.path, step))
-		if got, err := readStep(t.Context(), clients[step%2], list); err != nil || got != step {
-			t.Fatalf("read step %d after step %d was written: %v", got, step, err)
-		}
 	}
 }

@@ -22,6 +22,7 @@ func TestRollbackOfAnAggregatedAPIFencesOnlyItsGroup(t *testing.T) {
 	direct := c.APIServers[0].Endpoint
 	forgetful := aggregated.New(t, c, aggregated.Options{Group: "forgetful.example.com"})
 	opaque := aggregated.New(t, c, aggregated.Options{Group: "opaque.example.com", Opaque: true})
+	t.Run("it is never cached", func(t *testing.T) { wantUncached(t, c, forgetful) })
 	pawls := map[string]*guarded{
 		"with rights":        startGuarded(t, pawltest.Options{Upstreams: c.Endpoints()}),
 		"without any rights": startGuarded(t, pawltest.Options{Upstreams: c.Endpoints(), As: cluster.User(1)}),
