@@ -45,7 +45,10 @@ type Request struct {
 }
 
 // A Conn remembers in which domains a client connection has had its first read. The zero value is ready to use.
-type Conn struct{ checked map[*domain]time.Time }
+type Conn struct {
+	checked map[*domain]time.Time
+	number  uint64 // 0 until a position needs it
+}
 
 func (c *Conn) mark(d *domain, arrived time.Time) {
 	if c.checked == nil || len(c.checked) > maxResources {

@@ -7,16 +7,13 @@ import (
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
-// generation is half the size of a positionSet. Forgetting a given position costs a client a list.
-const generation = 1 << 15
-
 // A position is a revision from which a session may ask to watch.
 type position struct {
 	session  string
 	resource ledger.Resource
 	revision consistency.Revision
 	// conn is set only for a revision that both histories have given out.
-	conn *Conn
+	conn uint64
 }
 
 // positions tells the revisions of this epoch from those of a lost history, which a plain restore hands out again.
@@ -25,34 +22,24 @@ type positions struct {
 	given positionSet
 	// held are where this epoch's lists and watches left their clients, and void the same for earlier epochs.
 	held, void positionSet
+	// conns numbers connections. An address could be that of a later one.
+	conns uint64
 }
 
 func (s *positions) expire(match Match) {
-	s.given.remove(match, func(position) {})
-	s.held.remove(match, s.void.add)
+	s.given.remove(match, func(ledger.Resource, uint64) {})
+	s.held.remove(match, s.void.addHash)
 }
 
-// A positionSet keeps the latest positions, in two generations.
-type positionSet struct{ young, old map[position]bool }
-
-func (s *positionSet) has(at position) bool { return s.young[at] || s.old[at] }
-
-func (s *positionSet) add(at position) {
-	if s.young == nil || len(s.young) >= generation {
-		s.young, s.old = map[position]bool{}, s.young
+func (s *positions) numberOf(conn *Conn) uint64 {
+	if conn == nil {
+		return 0
 	}
-	s.young[at] = true
-}
-
-func (s *positionSet) remove(match Match, removed func(position)) {
-	for _, set := range []map[position]bool{s.old, s.young} {
-		for at := range set {
-			if match(groupResource(at.resource)) {
-				delete(set, at)
-				removed(at)
-			}
-		}
+	if conn.number == 0 {
+		s.conns++
+		conn.number = s.conns
 	}
+	return conn.number
 }
 
 // position names a revision for the request's session. If another process of that session may hold the same number
@@ -63,7 +50,7 @@ func (p *Pass) position(s scope, revision consistency.Revision) position {
 		return slices.ContainsFunc(d.history, func(h lostHistory) bool { return h.revisions[at] })
 	})
 	if at.session = p.request.Session; lost || p.g.positions.void.has(at) {
-		at.conn = p.request.Conn
+		at.conn = p.g.positions.numberOf(p.request.Conn)
 	}
 	return at
 }
