@@ -20,7 +20,7 @@ const (
 type outcome struct {
 	history    *history.History
 	violations []validate.Violation
-	logs       []string // of each replica
+	files      map[string]string // pawl's logs and profiles, by name
 }
 
 func (o outcome) count(guarantee error) (n int) {
@@ -59,8 +59,8 @@ func (o outcome) save(parent string, seed uint64) (dir string, err error) {
 	write := func(name string, content []byte) {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o600))
 	}
-	for replica, log := range o.logs {
-		write(fmt.Sprintf("pawl-%d.log", replica), []byte(log))
+	for name, content := range o.files {
+		write(name, []byte(content))
 	}
 	if o.history == nil {
 		return dir, err

@@ -83,17 +83,20 @@ type run struct {
 	chronicle *chronicle
 	eraBegan  history.Time
 	incidents []history.Incident
+	// files are saved with the history, by name.
+	files map[string]string
 }
 
 // record plays a scenario on a cluster. It returns the history, if there is a whole one, and pawl's logs.
 func record(ctx context.Context, c *cluster.Cluster, o options, scenario func(*run, context.Context) error) (out outcome, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &run{options: o, random: rand.New(rand.NewPCG(o.seed, 0)), recorder: &recorder{began: time.Now()}, cluster: c}
+	r := &run{options: o, random: rand.New(rand.NewPCG(o.seed, 0)), recorder: &recorder{began: time.Now()}, cluster: c, files: map[string]string{}}
 	defer func() {
-		for _, pawl := range r.pawls {
-			out.logs = append(out.logs, pawl.Log())
+		for replica, pawl := range r.pawls {
+			r.files[fmt.Sprintf("pawl-%d.log", replica)] = pawl.Log()
 		}
+		out.files = r.files
 		err = errors.Join(err, r.close())
 	}()
 	if err := r.start(ctx); err != nil {

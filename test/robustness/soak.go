@@ -13,14 +13,17 @@ import (
 
 const (
 	warmUp = 15 * time.Second
-	// idleTime outlasts the 90 s for which pawl keeps an unused connection.
-	idleTime = 100 * time.Second
+	// idleTime outlasts the 5 minutes for which pawl keeps an unread collection, and then the 90 s of an unused connection.
+	idleTime = 7 * time.Minute
 )
 
 var errLeak = errors.New("pawl did not return to its baseline")
 
 // A footprint is what an idle pawl holds.
-type footprint struct{ goroutines, descriptors, heap float64 }
+type footprint struct {
+	goroutines, descriptors, heap float64
+	heapProfile                   string
+}
 
 func (f footprint) String() string {
 	return fmt.Sprintf("%.0f goroutines, %.0f descriptors, %.1f MiB of heap", f.goroutines, f.descriptors, f.heap/(1<<20))
@@ -46,9 +49,11 @@ func (r *run) soak(ctx context.Context) error {
 	after, err := r.rest(ctx)
 	for replica := range after {
 		r.options.log("replica %d: %s before, %s after", replica, baseline[replica], after[replica])
+		r.files[fmt.Sprintf("heap-%d-before.pprof", replica)] = baseline[replica].heapProfile
+		r.files[fmt.Sprintf("heap-%d-after.pprof", replica)] = after[replica].heapProfile
+		r.files[fmt.Sprintf("goroutines-%d.txt", replica)], _ = r.pawls[replica].Scrape(ctx, "/debug/pprof/goroutine?debug=1")
 		if !after[replica].within(baseline[replica]) {
-			stacks, _ := r.pawls[replica].Scrape(ctx, "/debug/pprof/goroutine?debug=1")
-			err = errors.Join(err, fmt.Errorf("%w: replica %d went from %s to %s\n%s", errLeak, replica, baseline[replica], after[replica], stacks))
+			err = errors.Join(err, fmt.Errorf("%w: replica %d went from %s to %s", errLeak, replica, baseline[replica], after[replica]))
 		}
 	}
 	return err
@@ -73,11 +78,14 @@ func (r *run) rest(ctx context.Context) (footprints []footprint, err error) {
 
 func measure(ctx context.Context, pawl *pawltest.Pawl) (f footprint, err error) {
 	// It takes two collections to empty a sync.Pool.
-	var metrics string
-	for _, path := range []string{"/debug/pprof/heap?gc=1", "/debug/pprof/heap?gc=1", "/metrics"} {
-		if metrics, err = pawl.Scrape(ctx, path); err != nil {
+	for range 2 {
+		if f.heapProfile, err = pawl.Scrape(ctx, "/debug/pprof/heap?gc=1"); err != nil {
 			return f, err
 		}
+	}
+	metrics, err := pawl.Scrape(ctx, "/metrics")
+	if err != nil {
+		return f, err
 	}
 	for name, value := range map[string]*float64{
 		"go_goroutines": &f.goroutines, "process_open_fds": &f.descriptors, "go_memstats_heap_alloc_bytes": &f.heap,
