@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -57,7 +56,7 @@ func (s cacheSource) Get(ctx context.Context, key cache.Key, name, query, accept
 		pass.Close()
 		return nil, err
 	}
-	resp.Body = passBody{resp.Body, pass}
+	resp.OnClose(pass.Close)
 	var newest consistency.Revision
 	return &cache.Response{
 		Response: resp.Response,
@@ -76,17 +75,6 @@ func (s cacheSource) Get(ctx context.Context, key cache.Key, name, query, accept
 			return pass.Confirm(ctx)
 		},
 	}, nil
-}
-
-// A passBody closes a request's pass with its body.
-type passBody struct {
-	io.ReadCloser
-	pass *guard.Pass
-}
-
-func (b passBody) Close() error {
-	defer b.pass.Close()
-	return b.ReadCloser.Close()
 }
 
 func (s cacheSource) Follow(ctx context.Context, key cache.Key, from consistency.Revision, deliver func(wire.Event) error) error {

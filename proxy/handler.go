@@ -141,10 +141,3 @@ func statusOf(err error) *metav1.Status {
 	}
 	return known.ErrStatus.DeepCopy()
 }
-
-// retryable returns a 503 that clients try again. It is never for a write that may have been processed.
-func retryable(message string) error {
-	err := apierrors.NewServiceUnavailable("pawl: " + message)
-	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
-	return err
-}

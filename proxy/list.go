@@ -39,7 +39,7 @@ func (p *Proxy) relayList(x *exchange, r reading, resp *upstream.Response) error
 			return err
 		}
 	default:
-		return retryable("the list was cut short: " + err.Error())
+		return wire.Retryable("the list was cut short: " + err.Error())
 	}
 	if resp.Whole {
 		return x.relay(resp)

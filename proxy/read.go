@@ -180,5 +180,5 @@ func (p *Proxy) checkFloor(x *exchange, r reading, resp *upstream.Response, revi
 	if revision >= r.seen.Floor || !p.wentBack(x, resp.Link, revision) {
 		return nil
 	}
-	return retryable(fmt.Sprintf("storage answered at revision %d, below %d, which this client has already seen", revision, r.seen.Floor))
+	return wire.Retryable(fmt.Sprintf("storage answered at revision %d, below %d, which this client has already seen", revision, r.seen.Floor))
 }

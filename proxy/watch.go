@@ -47,7 +47,7 @@ func (p *Proxy) watch(x *exchange) error {
 	}
 	err := p.startWatch(x, r)
 	if x.w.code == 0 && x.ctx.Err() != nil && !errors.As(err, new(*apierrors.StatusError)) {
-		return retryable("no apiserver started the watch in time")
+		return wire.Retryable("no apiserver started the watch in time")
 	}
 	return err
 }

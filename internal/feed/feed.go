@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math"
 	"net/http"
@@ -119,7 +118,7 @@ func (t *Tracker) Open(ctx context.Context, spec Spec, from consistency.Revision
 		return nil, err
 	}
 	if resp.StatusCode != http.StatusOK || resp.Encoding() == wire.Unknown {
-		resp.Body = stopOnClose{resp.Body, stop}
+		resp.OnClose(func() { stop(nil) })
 		return nil, &Refusal{resp}
 	}
 	f.ctx, f.cancel = context.WithCancel(ctx)
@@ -210,16 +209,6 @@ func failure(encoding wire.Encoding, event wire.Event) error {
 func (s *stream) close() {
 	s.stop(nil)
 	_ = s.Body.Close()
-}
-
-type stopOnClose struct {
-	io.ReadCloser
-	stop context.CancelCauseFunc
-}
-
-func (s stopOnClose) Close() error {
-	defer s.stop(nil)
-	return s.ReadCloser.Close()
 }
 
 // timeLeft lets the apiserver know the deadline, just before which it sends a bookmark.

@@ -7,13 +7,13 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // ErrNewEpoch is the 410 for a watch whose position may lie in a history that storage has lost.
@@ -207,7 +207,7 @@ func (p *Pass) Confirm(ctx context.Context) error {
 	case failure != nil:
 		return errUnanswered
 	case s.renewedAfter(p.arrived):
-		return retryable("storage rolled back while the request was open")
+		return wire.Retryable("storage rolled back while the request was open; try again")
 	}
 	if conn := p.request.Conn; conn != nil {
 		for _, d := range p.checking {
@@ -282,10 +282,4 @@ func (p *Pass) Close() {
 }
 
 // errUnanswered does not give the cause, which may name another tenant's object. The log has it.
-var errUnanswered = retryable("the check for a storage rollback got no answer")
-
-func retryable(why string) error {
-	err := apierrors.NewServiceUnavailable("pawl: " + why + "; try again")
-	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
-	return err
-}
+var errUnanswered = wire.Retryable("the check for a storage rollback got no answer; try again")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // maxPeerLinks is how many links behind a single address are asked for a second opinion.
@@ -20,7 +21,7 @@ var (
 	errPoisoned = apierrors.NewServiceUnavailable(
 		"pawl: the apiserver's watch cache holds a history that storage has lost; restart it, and see \"pawl incidents list\"")
 	// errElsewhere reaches a client if a balancer keeps leading to a poisoned apiserver, though there is a clean one.
-	errElsewhere = retryable("no connection led to an apiserver that is free of a lost history")
+	errElsewhere = wire.Retryable("no connection led to an apiserver that is free of a lost history; try again")
 	errDiverged  = apierrors.NewServiceUnavailable(
 		"pawl: the apiserver's storage holds another history than the others'; see \"pawl incidents list\"")
 )

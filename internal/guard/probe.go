@@ -215,12 +215,7 @@ func classify(code int, status metav1.Status) error {
 }
 
 func objectURL(ref ledger.Ref, query url.Values) *url.URL {
-	prefix := path.Join("/apis", ref.Resource.Group, ref.Version)
-	if ref.Resource.Group == "" {
-		prefix = path.Join("/api", ref.Version)
-	}
-	if ref.Namespace != "" {
-		prefix = path.Join(prefix, "namespaces", ref.Namespace)
-	}
-	return &url.URL{Path: path.Join(prefix, ref.Resource.Name, ref.Name), RawQuery: query.Encode()}
+	target := upstream.Scope{Resource: groupResource(ref.Resource).WithVersion(ref.Version), Namespace: ref.Namespace}.URL(query)
+	target.Path = path.Join(target.Path, ref.Name)
+	return target
 }

@@ -19,11 +19,11 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // sharedAttempts is the number of connections tried behind a single address.
@@ -201,7 +201,5 @@ func unavailable(cause error) error {
 	if status := (*apierrors.StatusError)(nil); errors.As(cause, &status) {
 		return status
 	}
-	err := apierrors.NewServiceUnavailable(fmt.Sprintf("pawl: no apiserver could serve the request: %v", cause))
-	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
-	return err
+	return wire.Retryable(fmt.Sprintf("no apiserver could serve the request: %v", cause))
 }

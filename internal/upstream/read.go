@@ -231,6 +231,6 @@ func (r *runner) discard() {
 }
 
 func (r *runner) result() *Response {
-	r.resp.Body = cancelOnClose{r.resp.Body, r.cancel}
+	r.resp.OnClose(r.cancel)
 	return r.resp
 }

@@ -90,13 +90,15 @@ func (r *Request) build(ctx context.Context, u *Upstream) *http.Request {
 	return req.WithContext(ctx)
 }
 
-// A cancelOnClose ends a request's context with its response body.
-type cancelOnClose struct {
+// OnClose has a function called once the body has been closed.
+func (r *Response) OnClose(after func()) { r.Body = notifyingBody{r.Body, after} }
+
+type notifyingBody struct {
 	io.ReadCloser
-	cancel context.CancelFunc
+	closed func()
 }
 
-func (c cancelOnClose) Close() error {
-	defer c.cancel()
-	return c.ReadCloser.Close()
+func (b notifyingBody) Close() error {
+	defer b.closed()
+	return b.ReadCloser.Close()
 }

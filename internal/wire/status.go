@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/munnerz/goautoneg"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
@@ -88,4 +89,11 @@ func DecodeStatus(e Encoding, object []byte) (*metav1.Status, error) {
 		return nil, malformed(err.Error())
 	}
 	return typed(&status), nil
+}
+
+// Retryable returns a 503 that clients try again. It is never for a write that may have been processed.
+func Retryable(message string) error {
+	err := apierrors.NewServiceUnavailable("pawl: " + message)
+	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+	return err
 }
