@@ -4,6 +4,8 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION))
 BUF := go tool -modfile=tools/go.mod buf
 OLD_VERSIONS ?= 1.18 1.30 1.34
+# By default only reads go through the cache. Two of the old versions also stand for the cache on, and off, in every test.
+cache_flag = case $$version in (1.30) echo --cache=auto;; (1.34) echo --cache=none;; esac
 
 # RACE=1 turns on the race detector, in the pawl under test too. TESTFLAGS go to "go test".
 GO_TEST = $(if $(RACE),CGO_ENABLED=1 go test -race,go test) -timeout=30m $(TESTFLAGS)
@@ -39,7 +41,7 @@ test-versions: programs ## Run the guarantee, watch and rollback tests on old Ku
 	@set -e; for version in $(OLD_VERSIONS); do \
 		echo "Kubernetes $$version"; \
 		K8S=$$version go run ./test/binaries/prebuild kube-apiserver etcd etcdutl >/dev/null; \
-		K8S=$$version $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e ./test/demo; \
+		K8S=$$version PAWL_TEST_FLAGS=$${PAWL_TEST_FLAGS-$$($(cache_flag))} $(CLUSTER_TEST) -run='^TestGuarantee' ./test/e2e ./test/demo; \
 	done
 	K8S=1.30 $(CLUSTER_TEST) -run='^Test(LiveWatch|Rollback|CacheStreamsSecrets)' ./test/e2e
 	K8S_UPGRADE_FROM=1.34 $(CLUSTER_TEST) -run='^TestLiveWatchThroughFaults$$/^rolling_restart$$' ./test/e2e
