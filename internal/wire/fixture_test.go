@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"reflect"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -118,6 +119,9 @@ func must(t testing.TB, err error) {
 
 func equal[T any](t testing.TB, want, got T) {
 	t.Helper()
+	if reflect.DeepEqual(want, got) {
+		return // cmp takes seconds over a large slice of bytes.
+	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatalf("(-want +got):\n%s", diff)
 	}
