@@ -31,7 +31,7 @@ func TestEventComesAtOnceAndItsBufferIsReleased(t *testing.T) {
 		must(t, err)
 		equal(t, 0, idle.waitsWith)
 		_, _ = events.Next()
-		equal(t, 4<<10, idle.waitsWith)
+		equal(t, 512, idle.waitsWith)
 	}
 }
 
