@@ -124,10 +124,13 @@ func TestCacheGivesNobodyMoreRights(t *testing.T) {
 	grant(t, c, narrow, byName)
 
 	pawl := startPawl(t, []cluster.Endpoint{server}, "--cache=cm", "--authorization-ttl=1s")
+	// Other tests' ConfigMaps make this a small part of the collection, of which a lone quorum list would be forwarded.
+	recent := rawRequest{path: s.collection + "?resourceVersion=0"}
 	asDirect := func(user cluster.Credential, header http.Header) (err error) {
 		through, direct := connect(t, pawl.Endpoint, user), connect(t, server, user)
 		for _, path := range []string{
-			s.collection + "?", s.path + "?resourceVersion=0", other.collection + "?", s.collection + "?fieldSelector=metadata.name%3Dsubject",
+			s.collection, recent.path, s.path + "?resourceVersion=0", other.collection, other.collection + "?resourceVersion=0",
+			recent.path + "&fieldSelector=metadata.name%3Dsubject",
 			s.collection + "?watch=1&timeoutSeconds=1&resourceVersion=0",
 		} {
 			request := rawRequest{path: path, header: header}
@@ -135,14 +138,14 @@ func TestCacheGivesNobodyMoreRights(t *testing.T) {
 		}
 		return err
 	}
-	awaitCached(t, connect(t, pawl.Endpoint, owner), rawRequest{path: s.collection})
+	awaitCached(t, connect(t, pawl.Endpoint, owner), recent)
 	for _, user := range []cluster.Credential{owner, stranger, narrow, cluster.Anonymous, {Token: "wrong"}} {
 		must(t, asDirect(user, nil))
 	}
 	must(t, asDirect(cluster.Admin, http.Header{"Impersonate-User": {stranger.User}}))
 	must(t, asDirect(stranger, http.Header{"Impersonate-User": {owner.User}}))
 
-	awaitCached(t, connect(t, pawl.Endpoint, owner), rawRequest{path: s.collection})
+	awaitCached(t, connect(t, pawl.Endpoint, owner), recent)
 	must(t, server.Client(cluster.Admin).RbacV1().RoleBindings(s.namespace).Delete(t.Context(), binding, metav1.DeleteOptions{}))
 	direct := connect(t, server, owner)
 	eventually(t, func(ctx context.Context) error {

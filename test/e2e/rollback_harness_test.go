@@ -143,7 +143,15 @@ func (g *guarded) awaitStored(t *testing.T, known func(ledger.Object) bool) {
 // want503 makes a request on a new connection, whose answer must be 503 and hold a text.
 func want503(t *testing.T, to cluster.Endpoint, r rawRequest, text string) {
 	t.Helper()
-	if answer := connect(t, to, cluster.Admin).do(t, r); answer.code != http.StatusServiceUnavailable || !strings.Contains(string(answer.body), text) {
+	var answer rawAnswer
+	eventually(t, func(context.Context) error {
+		// After a restore an apiserver may rebuild its watch cache, and says 429 meanwhile.
+		if answer = connect(t, to, cluster.Admin).do(t, r); answer.code == http.StatusTooManyRequests {
+			return fmt.Errorf("%s %s: %s", r.method, r.path, answer)
+		}
+		return nil
+	})
+	if answer.code != http.StatusServiceUnavailable || !strings.Contains(string(answer.body), text) {
 		t.Errorf("%s %s: got %s, want 503 with %q", r.method, r.path, answer, text)
 	}
 }
