@@ -264,6 +264,28 @@ func TestBehindOneAddressASlowConnectionIsReplaced(t *testing.T) {
 	expectAnswer(t, "ok")(p.Write(t.Context(), newRequest(http.MethodPost)))
 }
 
+func TestBehindOneAddressAReadOutlastsARunOfBadConnections(t *testing.T) {
+	var mu sync.Mutex
+	bad := map[string]bool{}
+	address, _ := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		if len(bad) <= sharedAttempts {
+			bad[r.RemoteAddr] = true
+		}
+		stuck := bad[r.RemoteAddr]
+		mu.Unlock()
+		if stuck {
+			hang(w, r)
+		}
+		say("ok")(w, r)
+	})
+	p := newPool(t, rest.Config{}, address)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	expectAnswer(t, "ok")(p.Read(ctx, newRequest(http.MethodGet)))
+	expectAnswer(t, "ok")(p.Write(ctx, newRequest(http.MethodPost)))
+}
+
 func TestTheApiserversOwnErrorStandsWhenAllGiveOne(t *testing.T) {
 	address, requests := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "conversion webhook failed", http.StatusInternalServerError)

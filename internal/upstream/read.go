@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -15,6 +16,8 @@ const (
 	hedgeAfter = 250 * time.Millisecond
 	// freeHedgeAfter is when a read gets one hedge although others have used up the budget.
 	freeHedgeAfter = time.Second
+	// spareHedges follow a route's attempts behind a single address, where every one of those may have led to the same apiserver.
+	spareHedges = 8
 	// strandedAfter is how long a read waits when no upstream is healthy.
 	strandedAfter = 5 * time.Second
 	// readTimeout is a little over the apiserver's own, whose answer is the better one.
@@ -52,6 +55,7 @@ type race struct {
 	running  []*runner
 	finished chan *runner
 	fallback *runner // the first to get a server error
+	started  int     // attempts
 	paid     int     // hedges taken from the budget
 	gate     *gate   // set once a list is slow
 }
@@ -69,7 +73,7 @@ type runner struct {
 // run makes the first attempt on the caller's goroutine. Most reads need no
 // other, and are spared two trips through the scheduler.
 func (r *race) run(ctx context.Context) (resp *Response, err error) {
-	r.finished = make(chan *runner, r.route.Left())
+	r.finished = make(chan *runner, r.route.Left()+spareHedges)
 	first := r.attempt(ctx, nil)
 	decided := make(chan struct{})
 	slow := time.AfterFunc(hedgeAfter, func() {
@@ -92,7 +96,8 @@ func (r *race) decide(ctx context.Context) (*Response, error) {
 	for {
 		// Setting a timer can wake another thread, so a read that is already answered sets none.
 		if tick == nil && len(r.finished) == 0 {
-			tick = time.After(hedgeAfter)
+			// Two reads that dialed in step would each get the same apiserver from a round-robin balancer every time.
+			tick = time.After(hedgeAfter/2 + rand.N(hedgeAfter)) //nolint:gosec // Jitter.
 		}
 		select {
 		case done := <-r.finished:
@@ -118,7 +123,8 @@ func (r *race) decide(ctx context.Context) (*Response, error) {
 
 // attempt enters a runner and returns its work. It must pass the gate, if there is one.
 func (r *race) attempt(ctx context.Context, gate *gate) func() {
-	next := &runner{order: -r.route.Left(), upstream: r.route.take()}
+	r.started++
+	next := &runner{order: r.started, upstream: r.route.take()}
 	ctx, next.cancel = context.WithCancel(ctx)
 	r.running = append(r.running, next)
 	return func() {
@@ -158,13 +164,17 @@ func (r *race) retry(ctx context.Context, failed *runner) bool {
 }
 
 func (r *race) hedge(ctx context.Context) {
-	if r.route.Left() == 0 || r.gate.occupied() {
+	spare := r.route.Left() == 0
+	if spare && (!r.pool.shared || r.started >= sharedAttempts+spareHedges) || r.gate.occupied() {
 		return
 	}
 	if r.pool.hedges.spend() {
 		r.paid++
 	} else if len(r.running) > 1 || time.Since(r.began) < freeHedgeAfter {
 		return
+	}
+	if spare {
+		r.route.extend()
 	}
 	if link := r.running[0].link.Load(); r.gate == nil && r.req.Scout != nil && link != nil {
 		r.gate = newGate(ctx, r.req, link)

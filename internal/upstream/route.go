@@ -21,6 +21,7 @@ type Route struct {
 	mu        sync.Mutex
 	upstreams []*Upstream // still to try; behind a single address, that one several times
 	tried     []*Link
+	last      *Link // counts as tried until the last attempt
 }
 
 // Route starts a route. The place that last leads to, if not nil, is tried after all others.
@@ -30,7 +31,7 @@ func (p *Pool) Route(req *Request, last *Link) *Route {
 	case p.shared:
 		r.upstreams = slices.Repeat(r.upstreams, sharedAttempts)
 		if last != nil {
-			r.tried = append(r.tried, last)
+			r.tried, r.last = append(r.tried, last), last
 		}
 	case last != nil:
 		r.upstreams = append(slices.DeleteFunc(r.upstreams, func(u *Upstream) bool { return u == last.upstream }), last.upstream)
@@ -52,12 +53,19 @@ func (r *Route) Next() (attempt func(context.Context) (*Response, error)) {
 	return func(ctx context.Context) (*Response, error) { return r.attempt(ctx, u, nil) }
 }
 
+// extend adds an attempt behind a single address.
+func (r *Route) extend() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.upstreams = append(r.upstreams, r.pool.upstreams[0])
+}
+
 func (r *Route) take() *Upstream {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	u := r.upstreams[0]
 	r.upstreams = r.upstreams[1:]
-	if len(r.upstreams) == 0 && r.pool.shared && len(r.tried) >= sharedAttempts {
+	if len(r.upstreams) == 0 && r.last != nil && len(r.tried) >= sharedAttempts {
 		// The last attempt may go back to the link that was put last.
 		r.tried = r.tried[1:]
 	}
