@@ -96,7 +96,7 @@ func (op operation) shown(floor int64) int64 {
 			return revision
 		}
 	case op.in.deletions[op.UID] != nil:
-		return op.in.deletions[op.UID].Revision
+		return op.in.deletedBy(op.Operation).Revision
 	}
 	return floor
 }

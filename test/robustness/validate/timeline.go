@@ -17,7 +17,7 @@ type timeline struct {
 	byResource map[string]changes
 	byKey      map[key]changes
 	names      map[string][]string // of each resource, sorted
-	deletions  map[string]*change  // by UID
+	deletions  map[string]changes  // by UID
 }
 
 type key struct{ resource, name string }
@@ -56,7 +56,7 @@ func (cs changes) at(revision int64) *change {
 func newTimeline(h *history.History, era int) *timeline {
 	t := &timeline{
 		Era: &h.Eras[era], byResource: map[string]changes{}, byKey: map[key]changes{},
-		names: map[string][]string{}, deletions: map[string]*change{},
+		names: map[string][]string{}, deletions: map[string]changes{},
 	}
 	for i := range t.Changes {
 		c := &change{Change: &t.Changes[i], latest: t.Changes[i].Seen}
@@ -67,7 +67,7 @@ func newTimeline(h *history.History, era int) *timeline {
 		}
 		t.all, t.byResource[c.Resource], t.byKey[k] = append(t.all, c), append(t.byResource[c.Resource], c), append(t.byKey[k], c)
 		if c.Deleted {
-			t.deletions[c.UID] = c
+			t.deletions[c.UID] = append(t.deletions[c.UID], c)
 		}
 	}
 	t.narrow(h.Operations)
@@ -98,12 +98,26 @@ func (t *timeline) madeBy(op *history.Operation) *change {
 	case op.IsRead(), !op.Succeeded():
 		return nil
 	case op.Verb == history.Delete:
-		return t.deletions[op.UID]
+		return t.deletedBy(op)
 	case len(op.Objects) == 1 && op.Objects[0].Write == op.Write:
 		return t.find(op.Resource, op.Objects[0])
 	default:
 		return nil
 	}
+}
+
+// deletedBy returns the deletion that a delete made, or nil. A write straight to a poisoned apiserver can bring a UID
+// back, so that it is deleted twice in one era.
+func (t *timeline) deletedBy(op *history.Operation) *change {
+	all := t.deletions[op.UID]
+	if len(all) == 0 {
+		return nil
+	}
+	// The watch of etcd cannot see a commit before its request.
+	if i := slices.IndexFunc(all, func(c *change) bool { return c.Seen >= op.Call }); i >= 0 {
+		return all[i]
+	}
+	return all[len(all)-1]
 }
 
 // find returns the change that wrote a version, or nil.
