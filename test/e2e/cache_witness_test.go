@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -38,8 +36,8 @@ func TestCacheWitnessProvesAndIsNotFooled(t *testing.T) {
 func TestCacheWitnessShowsItsCertificateToEtcd(t *testing.T) {
 	t.Parallel()
 	dir, ca := t.TempDir(), cluster.NewCA("etcd")
-	caFile := filepath.Join(dir, "ca.crt")
-	must(t, os.WriteFile(caFile, ca.Cert, 0o600))
+	caFile, _, err := ca.Write(dir, "ca")
+	must(t, err)
 	serverCert, serverKey, err := ca.Server().Write(dir, "server")
 	must(t, err)
 	clientCert, clientKey, err := ca.Client("witness").Write(dir, "client")
