@@ -18,11 +18,13 @@ func TestTheAccountReadsAsSentences(t *testing.T) {
 
 func TestNextStepsFollowTheIncidentsState(t *testing.T) {
 	_, incident := sample()
-	if steps := incident.NextSteps(); len(steps) != 1 || !strings.Contains(steps[0], "https://b.example") {
-		t.Errorf("after the acknowledgement only the restart remains, not %q", steps)
+	if steps := incident.NextSteps(); len(steps) != 2 || !strings.Contains(steps[0], "resourceVersion=0") ||
+		!strings.Contains(steps[1], "restart the apiservers at https://b.example") {
+		t.Errorf("after the acknowledgement a poisoned apiserver is to be read and then restarted, not %q", steps)
 	}
 	incident.Ack, incident.Poisoned = Ack{}, nil
-	if steps := strings.Join(incident.NextSteps(), "\n"); !strings.Contains(steps, "pawl incidents ack 3") || strings.Contains(steps, "Restart") {
+	if steps := strings.Join(incident.NextSteps(), "\n"); !strings.Contains(steps, "pawl incidents ack 3") ||
+		!strings.Contains(steps, "Restart every controller") || strings.Contains(steps, "apiservers") {
 		t.Errorf("an open incident without poison has the steps %q", steps)
 	}
 }
