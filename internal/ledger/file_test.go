@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -146,6 +148,7 @@ func TestABadLedgerIsRefusedAndLeftAlone(t *testing.T) {
 		content []byte
 		want    error
 	}{
+		"empty":           {nil, ErrCorrupt},
 		"text":            {[]byte("not a database\n"), ErrCorrupt},
 		"zeros":           {make([]byte, len(good)), ErrCorrupt},
 		"cut short":       {good[:metaPages+100], ErrCorrupt},
@@ -162,6 +165,40 @@ func TestABadLedgerIsRefusedAndLeftAlone(t *testing.T) {
 		if after, _ := os.ReadFile(path); !bytes.Equal(after, c.content) {
 			t.Errorf("%s: the file was changed", name)
 		}
+	}
+}
+
+func TestAnInterruptedCreationLeavesNothingInTheWay(t *testing.T) {
+	path := newPath(t)
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), ".ledger.db.123"), nil, 0o600))
+	must(t, open(t, path).Save(Batch{}))
+
+	// Earlier releases created the file in place, and its buckets afterwards.
+	path = newPath(t)
+	db, err := bbolt.Open(path, 0o600, nil)
+	must(t, err)
+	must(t, db.Close())
+	must(t, open(t, path).Save(Batch{}))
+}
+
+func TestOfThoseWhoCreateALedgerAtOnceOneHoldsIt(t *testing.T) {
+	path := newPath(t)
+	var holders atomic.Int32
+	var opening sync.WaitGroup
+	for range 8 {
+		opening.Go(func() {
+			if file, err := Open(path); err == nil {
+				holders.Add(1)
+				t.Cleanup(func() { must(t, file.Close()) })
+			} else if !errors.Is(err, ErrLocked) {
+				t.Error(err)
+			}
+		})
+	}
+	opening.Wait()
+	left, err := os.ReadDir(filepath.Dir(path))
+	if must(t, err); holders.Load() != 1 || len(left) != 1 {
+		t.Errorf("%d hold the ledger, and its directory has %v", holders.Load(), left)
 	}
 }
 

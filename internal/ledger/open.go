@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"strconv"
 	"time"
@@ -28,7 +29,11 @@ var (
 
 // Open opens the ledger at path, or creates it. The file stays locked until Close.
 func Open(path string) (*File, error) {
-	if err := verify(path); err != nil {
+	err := verify(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = create(path)
+	}
+	if err != nil {
 		return nil, explain(path, err)
 	}
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockPatience})
@@ -39,6 +44,33 @@ func Open(path string) (*File, error) {
 		return nil, errors.Join(explain(path, err), db.Close())
 	}
 	return &File{db: db}, nil
+}
+
+// create gives a ledger its name only once it is whole, so that an empty or short file is always damage.
+func create(path string) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	db, err := bbolt.Open(draft.Name(), 0o600, nil)
+	if err == nil {
+		err = errors.Join(initialize(db), db.Close())
+	}
+	if err = errors.Join(err, draft.Close()); err != nil {
+		return err
+	}
+	// Unlike a rename, a link cannot replace the ledger that another pawl has just made. Some file systems have no links.
+	if os.Link(draft.Name(), path) != nil {
+		if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			err = os.Rename(draft.Name(), path)
+		}
+	}
+	if dir, err := os.Open(filepath.Dir(path)); err == nil {
+		_ = dir.Sync() // Some network file systems refuse.
+		_ = dir.Close()
+	}
+	return err
 }
 
 func explain(path string, err error) error {
@@ -57,10 +89,11 @@ func explain(path string, err error) error {
 // verify reads the whole of an existing file without the right to write to it.
 func verify(path string) (err error) {
 	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
+	}
+	if info.Size() == 0 {
+		return fmt.Errorf("%w (the file is empty)", ErrCorrupt)
 	}
 	// bbolt trusts its pages: damage makes it panic, or read outside its mapping.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -96,7 +129,7 @@ func verifyContent(tx *bbolt.Tx, size int64) error {
 		return errors.New("the file is cut short")
 	}
 	if first, _ := tx.Cursor().First(); first == nil {
-		return nil // Its creation was interrupted.
+		return nil // An earlier release was interrupted while it created the file in place.
 	}
 	meta := tx.Bucket(metaBucket)
 	if meta == nil {
