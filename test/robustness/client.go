@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strconv"
 	"sync/atomic"
@@ -42,11 +42,11 @@ type client struct {
 	protobuf bool
 }
 
-func newClient(recorder *recorder, random *rand.Rand, to cluster.Endpoint, replica int, as cluster.Credential) *client {
+func newClient(recorder *recorder, random *rand.Rand, from netip.Addr, to *front, replica int, as cluster.Credential) *client {
 	c := &client{
 		Client:   history.Client{Process: serial.Add(1), User: as.User, Replica: replica, NoRights: as.User == outsider.User},
 		recorder: recorder, random: random, config: to.Config(as),
-		dialer: connrotation.NewDialer(new(net.Dialer).DialContext), protobuf: random.IntN(4) > 0,
+		dialer: connrotation.NewDialer(to.dialFrom(from)), protobuf: random.IntN(4) > 0,
 	}
 	c.config.Dial = c.dialer.DialContext
 	if random.IntN(5) == 0 {

@@ -117,9 +117,9 @@ func (r *run) cutClients(ctx context.Context, s step) error {
 	})
 }
 
-func slow(ctx context.Context, balancer *cluster.Balancer, hold time.Duration) error {
-	balancer.Slow(slowPause)
-	defer balancer.Slow(0)
+func slow(ctx context.Context, network interface{ Slow(time.Duration) }, hold time.Duration) error {
+	network.Slow(slowPause)
+	defer network.Slow(0)
 	sleep(ctx, hold)
 	return ctx.Err()
 }

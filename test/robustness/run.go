@@ -43,6 +43,9 @@ func (o options) linearizable() bool { return o.seed%2 == 1 && !o.direct }
 
 // startCluster starts a control plane that several runs may use, one after another.
 func startCluster(ctx context.Context) (*cluster.Cluster, error) {
+	if err := checkAddresses(); err != nil {
+		return nil, err
+	}
 	c, err := cluster.Start(ctx, cluster.Options{APIServers: apiservers, Etcd: cluster.EtcdOptions{Members: etcdMembers}})
 	if err != nil {
 		return nil, err
@@ -78,7 +81,7 @@ type run struct {
 	cluster *cluster.Cluster
 	back    *cluster.Balancer
 	pawls   []*pawltest.Pawl
-	fronts  []*cluster.Balancer
+	fronts  []*front
 
 	chronicle *chronicle
 	eraBegan  history.Time
@@ -123,11 +126,7 @@ func (r *run) start(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		front, err := cluster.StartBalancer(target)
-		if err != nil {
-			return err
-		}
-		r.fronts = append(r.fronts, front)
+		r.fronts = append(r.fronts, newFront(target))
 	}
 	return r.beginEra(ctx)
 }
@@ -158,10 +157,11 @@ func (r *run) close() (err error) {
 	if r.chronicle != nil {
 		r.chronicle.stop()
 	}
-	for _, balancer := range append(r.fronts, r.back) {
-		if balancer != nil {
-			balancer.Close()
-		}
+	for _, front := range r.fronts {
+		front.Cut()
+	}
+	if r.back != nil {
+		r.back.Close()
 	}
 	for _, pawl := range r.pawls {
 		err = errors.Join(err, pawl.Close())

@@ -33,7 +33,7 @@ type watcher struct {
 func (r *run) watch(ctx context.Context, random *rand.Rand, as cluster.Credential) {
 	ctx, cancel := context.WithTimeout(ctx, pick(random, []time.Duration{time.Second, 2 * time.Second, 5 * time.Second, 30 * time.Second}))
 	defer cancel()
-	c := r.connect(random, random.IntN(replicas), as)
+	c := r.connect(random, sharedAddress, random.IntN(replicas), as)
 	defer c.close()
 	resource := pick(random, resources)
 	for scope := c.scope(resource); ctx.Err() == nil; sleep(ctx, errorPause) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -44,7 +45,7 @@ func (r *run) startWorkload(ctx context.Context) (stop func()) {
 	// These go on writing while pawl's clients are stuck, and make changes that pawl learns of from no request.
 	for _, endpoint := range r.cluster.Endpoints() {
 		start(func(random *rand.Rand) {
-			c := newClient(r.recorder, random, endpoint, history.Direct, cluster.Admin)
+			c := newClient(r.recorder, random, sharedAddress, newFront(endpoint), history.Direct, cluster.Admin)
 			defer c.close()
 			for sleep(ctx, 6*r.options.pause) {
 				if !c.change(ctx, pick(random, resources)).Succeeded() {
@@ -59,18 +60,22 @@ func (r *run) startWorkload(ctx context.Context) (stop func()) {
 	}
 }
 
-func (r *run) connect(random *rand.Rand, replica int, as cluster.Credential) *client {
-	return newClient(r.recorder, random, r.fronts[replica].Endpoint, replica, as)
+func (r *run) connect(random *rand.Rand, from netip.Addr, replica int, as cluster.Credential) *client {
+	return newClient(r.recorder, random, from, r.fronts[replica], replica, as)
 }
 
 // work is one life of a process that reads, and perhaps writes.
 func (r *run) work(ctx context.Context, random *rand.Rand, as cluster.Credential, writes bool, pause time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, between(random, 300*time.Millisecond, 6*time.Second))
 	defer cancel()
-	replica := random.IntN(replicas)
-	clients := []*client{r.connect(random, replica, as)}
+	replica, from := random.IntN(replicas), sharedAddress
+	if writes {
+		// At the address of a process from before a restore, its writes would be refused.
+		from = newAddress()
+	}
+	clients := []*client{r.connect(random, from, replica, as)}
 	if r.options.linearizable() {
-		clients = append(clients, r.connect(random, (replica+1)%replicas, as))
+		clients = append(clients, r.connect(random, from, (replica+1)%replicas, as))
 	}
 	for _, c := range clients {
 		defer c.close()

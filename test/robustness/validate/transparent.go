@@ -41,9 +41,28 @@ func (c *checker) truthfulWrite(op operation, commits int) {
 		c.violate(ErrTransparent, "%s; storage has no such change", op)
 	case commits > 1:
 		c.violate(ErrTransparent, "%s; it was committed %d times", op, commits)
-	case commits > 0 && (op.Code/100 == 4 || op.Code == http.StatusServiceUnavailable):
+	case refused(op.Operation) && (commits > 0 || op.Verb == history.Delete && c.aloneExplainsADeletion(op)):
 		c.violate(ErrTransparent, "%s; it was refused, and yet committed", op)
 	}
+}
+
+// refused reports whether the answer says that a write certainly did not happen.
+func refused(op *history.Operation) bool {
+	return op.Code/100 == 4 || op.Code == http.StatusServiceUnavailable
+}
+
+// aloneExplainsADeletion reports whether a delete's object was deleted while it ran, and by no other request. A delete
+// leaves no number in storage, as other writes do.
+func (c *checker) aloneExplainsADeletion(op operation) bool {
+	return slices.ContainsFunc(op.in.byKey[key{op.Resource, op.Name}], func(deletion *change) bool {
+		if !deletion.Deleted || deletion.latest < op.Call || deletion.earliest > op.Return {
+			return false
+		}
+		return !slices.ContainsFunc(c.Operations, func(other history.Operation) bool {
+			return other.Verb == history.Delete && other.Scope == op.Scope && other.Call <= deletion.Seen &&
+				!refused(&other) && (!other.Succeeded() || other.UID == deletion.UID)
+		})
+	})
 }
 
 func (c *checker) truthfulRead(op operation) {

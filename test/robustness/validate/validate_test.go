@@ -47,10 +47,8 @@ func good() *history.History {
 			{Object: a1, At: s}, {Object: a3, At: 11 * s}, {Object: a1, At: 41 * s},
 		}}},
 	}
-	deletion := operate("deleter", history.Delete, 12*s)
-	deletion.Name, deletion.UID = "b", "b"
 	h.Operations = []history.Operation{
-		patch("writer", 10*s, a3), deletion, patch("writer", 45*s, b3),
+		patch("writer", 10*s, a3), remove("deleter", 12*s, "b"), patch("writer", 45*s, b3),
 		list("writer", 2*s, 2, a1, b2), list("deleter", 2*s, 2, a1, b2), list("watcher", s, 2, a1, b2),
 		list("reader", 5*s, 2, a1, b2), list("reader", 14*s, 2, a1, b2), list("reader", 22*s, 4, a3), list("reader", 41*s, 2, a1, b2),
 	}
@@ -68,6 +66,13 @@ func operate(user string, verb history.Verb, at history.Time, objects ...history
 func patch(user string, at history.Time, o history.Object) history.Operation {
 	op := operate(user, history.Patch, at, o)
 	op.Name, op.Write = o.Name, o.Write
+	return op
+}
+
+// remove is a delete of an object whose UID is its name.
+func remove(user string, at history.Time, name string) history.Operation {
+	op := operate(user, history.Delete, at)
+	op.Name, op.UID = name, name
 	return op
 }
 
@@ -128,6 +133,11 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"an absence beside the deletion":        add(get("new", 12*s, "b")),
 		"a read before the rollback is noticed": add(list("reader", 32*s, 4, a3)),
 		"a refusal behind the fence":            add(with(list("reader", 35*s, 0), refused)),
+		"a refused delete beside another":       add(with(remove("new", 12*s, "b"), refused)),
+		"a refused delete beside an unanswered one": func(h *history.History) {
+			h.Operations[1].Code = 0
+			add(with(remove("new", 12*s, "b"), refused))(h)
+		},
 		"an event that an outage delays": func(h *history.History) {
 			events(delay)(h)
 			h.Outages = append(h.Outages, history.Outage{Replicas: []int{0}, Began: 15 * s, Ended: 16 * s})
@@ -191,6 +201,8 @@ var badHistories = map[error]map[string]edit{
 		"a read without rights":      add(with(list("new", 6*s, 2, a1, b2), func(op *history.Operation) { op.NoRights = true })),
 		"a write never committed":    add(patch("new", 6*s, history.Object{Name: "a", Revision: 2, Write: 9})),
 		"a refused write committed":  func(h *history.History) { h.Operations[0].Code = 503 },
+		"a locked write committed":   func(h *history.History) { h.Operations[0].Code = 423 },
+		"a locked delete committed":  func(h *history.History) { h.Operations[1].Code = 423 },
 		"a write committed twice": func(h *history.History) {
 			again := h.Eras[0].Changes[2]
 			again.Revision, again.Seen = 5, 29*s
