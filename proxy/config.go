@@ -66,6 +66,10 @@ type Config struct {
 	Ledger string
 	// AnyLedger takes the first ledger in StateDir that no other pawl holds, so that several can run at once.
 	AnyLedger bool
+	// OneProcess says that all callers are one process, as behind a sidecar. Default: each pod or address is one.
+	OneProcess bool
+	// Child says that all callers are one process, which starts after this proxy and ends with it.
+	Child bool
 
 	// DrainPeriod is the time over which open watches are ended at shutdown. Default: 5s.
 	DrainPeriod time.Duration

@@ -73,7 +73,11 @@ func (noIncidents) Incident(_ context.Context, id uint64) (ledger.Incident, erro
 	return ledger.Find(nil, id)
 }
 
-func (noIncidents) Acknowledge(context.Context, uint64, string, bool) (ledger.Incident, []string, error) {
+func (noIncidents) Release(context.Context, uint64, string) (ledger.Incident, error) {
+	return ledger.Incident{}, ledger.ErrUnknownIncident
+}
+
+func (noIncidents) Acknowledge(context.Context, uint64, ledger.Ack) (ledger.Incident, []string, error) {
 	return ledger.Incident{}, nil, ledger.ErrUnknownIncident
 }
 

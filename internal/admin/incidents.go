@@ -17,7 +17,9 @@ type Incidents interface {
 	Incidents() []ledger.Incident
 	Incident(ctx context.Context, id uint64) (ledger.Incident, error)
 	// Acknowledge also returns warnings for the person who asked.
-	Acknowledge(ctx context.Context, id uint64, by string, allowPoisoned bool) (ledger.Incident, []string, error)
+	Acknowledge(ctx context.Context, id uint64, ack ledger.Ack) (ledger.Incident, []string, error)
+	// Release returns ledger.ErrOpen for an incident that is not acknowledged.
+	Release(ctx context.Context, id uint64, by string) (ledger.Incident, error)
 }
 
 var errNoID = invalid("id", "is required")
@@ -38,7 +40,8 @@ func (s *service) AcknowledgeIncident(ctx context.Context, request *pawlv1.Ackno
 	if request.GetId() == 0 {
 		return nil, errNoID
 	}
-	incident, warnings, err := s.incidents.Acknowledge(ctx, request.GetId(), callerOf(ctx).user, request.GetAllowPoisoned())
+	ack := ledger.Ack{By: callerOf(ctx).user, AllowPoisoned: request.GetAllowPoisoned(), Restart: request.GetRestart()}
+	incident, warnings, err := s.incidents.Acknowledge(ctx, request.GetId(), ack)
 	if err != nil {
 		return nil, incidentError(err)
 	}
@@ -89,7 +92,12 @@ func Summarize(incidents ...ledger.Incident) []*pawlv1.Incident {
 			Gaps: slices.Clone(i.Gaps), Poisoned: slices.Clone(i.Poisoned), NextSteps: i.NextSteps(),
 		}
 		if !i.Open() {
-			summaries[n].Acknowledgement = &pawlv1.Acknowledgement{Time: Timestamp(i.Ack.Time), By: i.Ack.By, AllowPoisoned: i.Ack.AllowPoisoned}
+			summaries[n].Acknowledgement = &pawlv1.Acknowledgement{
+				Time: Timestamp(i.Ack.Time), By: i.Ack.By, AllowPoisoned: i.Ack.AllowPoisoned, Restart: i.Ack.Restart,
+			}
+		}
+		if !i.Released.Time.IsZero() {
+			summaries[n].Release = &pawlv1.Release{Time: Timestamp(i.Released.Time), By: i.Released.By}
 		}
 	}
 	return summaries

@@ -15,7 +15,7 @@ import (
 
 func newIncidentsCommand() *cobra.Command {
 	group := newGroup("incidents", "Read and acknowledge the rollbacks that pawl has found",
-		newListCommand(), newShowCommand(), newExportCommand(), newAckCommand())
+		newListCommand(), newShowCommand(), newExportCommand(), newAckCommand(), newReleaseCommand())
 	group.Long = `Read and acknowledge the rollbacks that pawl has found, also in the ledgers of pawls that have stopped.
 Where several pawls have an incident of one ID, write ID@PAWL, with the name that "pawl incidents list" gives.`
 	return group

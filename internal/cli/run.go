@@ -33,7 +33,7 @@ const (
 )
 
 func newRunCommand() *cobra.Command {
-	flags := proxyFlags{config: proxy.Config{AnyLedger: true}}
+	flags := proxyFlags{config: proxy.Config{AnyLedger: true, Child: true}}
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run one command through a proxy of its own",

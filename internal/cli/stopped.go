@@ -13,7 +13,6 @@ import (
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/ledger"
-	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/statedir"
 )
 
@@ -86,24 +85,10 @@ func (s stoppedPawl) GetIncident(ctx context.Context, request *pawlv1.GetInciden
 	return &pawlv1.GetIncidentResponse{Incident: admin.Describe(incident)}, err
 }
 
-// ExportManifests leaves nothing out: whoever can read the state directory is the owner.
-func (s stoppedPawl) ExportManifests(
-	ctx context.Context, request *pawlv1.ExportManifestsRequest, _ ...grpc.CallOption,
-) (*pawlv1.ExportManifestsResponse, error) {
-	incident, err := s.incident(ctx, request.GetId())
-	if err != nil {
-		return nil, err
-	}
-	return admin.Export(ctx, manifests.In(filepath.Dir(s.path)), incident, func(context.Context, manifests.Object) (bool, error) { return true, nil })
-}
-
 func (s stoppedPawl) AcknowledgeIncident(
 	ctx context.Context, request *pawlv1.AcknowledgeIncidentRequest, _ ...grpc.CallOption,
 ) (*pawlv1.AcknowledgeIncidentResponse, error) {
-	ack := ledger.Ack{Time: time.Now().UTC(), By: "a local user", AllowPoisoned: request.GetAllowPoisoned()}
-	if me, err := user.Current(); err == nil {
-		ack.By = "the local user " + me.Username
-	}
+	ack := ledger.Ack{Time: time.Now().UTC(), By: localUser(), AllowPoisoned: request.GetAllowPoisoned(), Restart: request.GetRestart()}
 	incident, err := inLedger(s.path, func(file *ledger.File) (ledger.Incident, error) {
 		return ledger.Acknowledge(ctx, file, request.GetId(), ack)
 	})
@@ -112,4 +97,12 @@ func (s stoppedPawl) AcknowledgeIncident(
 		response.Warnings = incident.NextSteps()
 	}
 	return response, err
+}
+
+// localUser names whoever changes a ledger directly.
+func localUser() string {
+	if me, err := user.Current(); err == nil {
+		return "the local user " + me.Username
+	}
+	return "a local user"
 }

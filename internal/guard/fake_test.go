@@ -206,6 +206,6 @@ func (r *rig) ack() {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
 	defer cancel()
-	_, _, err := r.Acknowledge(ctx, uint64(len(r.Incidents())), "test", false)
+	_, _, err := r.Acknowledge(ctx, uint64(len(r.Incidents())), ledger.Ack{By: "test"})
 	must(r.t, err)
 }

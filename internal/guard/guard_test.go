@@ -303,7 +303,7 @@ func TestALedgerThatCannotBeWrittenStopsNothing(t *testing.T) {
 	restore(0)
 	r.patrolOnce()
 	r.wantIncidents("core RevisionWentBack")
-	_, warnings, err := r.Acknowledge(t.Context(), 1, "test", false)
+	_, warnings, err := r.Acknowledge(t.Context(), 1, ledger.Ack{By: "test"})
 	if must(t, err); !strings.Contains(fmt.Sprint(warnings), "not yet stored") {
 		t.Errorf("the warnings are %q", warnings)
 	}

@@ -75,7 +75,7 @@ func (g *Guard) raiseFence(d *domain, incident ledger.Incident, at target) {
 	if g.config.Policy.resyncs(d.name, covered) {
 		g.launch(newFlight(), func() error {
 			if inquiry.waitFor(g.ctx, lenderPatience); g.ctx.Err() == nil {
-				g.acknowledge(g.ctx, keyOf(incident), "--on-rollback=resync", false)
+				g.acknowledge(g.ctx, keyOf(incident), ledger.Ack{By: ledger.ByResync})
 			}
 			return nil
 		})
@@ -181,28 +181,41 @@ func (g *Guard) Incident(ctx context.Context, id uint64) (incident ledger.Incide
 }
 
 // Acknowledge lifts an incident's fence and starts a new epoch. Repeating it changes nothing, except that it can add
-// allowPoisoned. The warnings say what still stands in the way.
-func (g *Guard) Acknowledge(ctx context.Context, id uint64, by string, allowPoisoned bool) (ledger.Incident, []string, error) {
+// AllowPoisoned or Restart. The warnings say what still stands in the way.
+func (g *Guard) Acknowledge(ctx context.Context, id uint64, ack ledger.Ack) (ledger.Incident, []string, error) {
 	incident, err := g.Incident(ctx, id)
 	if err != nil {
 		return incident, nil, err
 	}
-	incident = g.acknowledge(ctx, keyOf(incident), by, allowPoisoned)
+	incident = g.acknowledge(ctx, keyOf(incident), ack)
 	return incident, g.warnings(incident), nil
 }
 
-func (g *Guard) acknowledge(ctx context.Context, key incidentKey, by string, allowPoisoned bool) ledger.Incident {
+func (g *Guard) acknowledge(ctx context.Context, key incidentKey, ack ledger.Ack) ledger.Incident {
 	var d *domain
 	g.locked(func() {
 		d = g.domain(key.domain)
 		d.retest = time.Now()
 	})
 	g.testPeers(ctx, d)
-	incident := g.publish(ledger.Incident{
-		Domain: key.domain, Epoch: key.epoch, Ack: ledger.Ack{Time: time.Now().UTC(), By: by, AllowPoisoned: allowPoisoned},
-	})
+	ack.Time = time.Now().UTC()
+	incident := g.publish(ledger.Incident{Domain: key.domain, Epoch: key.epoch, Ack: ack})
 	g.followIncidents()
 	return incident
+}
+
+// Release lets an acknowledged incident's old processes delete. Repeating it changes nothing.
+func (g *Guard) Release(ctx context.Context, id uint64, by string) (ledger.Incident, error) {
+	incident, err := g.Incident(ctx, id)
+	if err == nil {
+		incident, err = incident.ReleasedBy(by)
+	}
+	if err != nil {
+		return incident, err
+	}
+	incident = g.publish(incident)
+	g.followIncidents()
+	return incident, nil
 }
 
 // followIncidents brings fences and epochs in line with the incidents, whoever opened or acknowledged them.

@@ -124,18 +124,29 @@ func (e *Etcd) explain(err error) error {
 	}
 }
 
-// pack encodes an incident as a byte for the format and a gzipped record. It leaves out losses that etcd has no room for.
+// pack encodes an incident as a byte for the format and a gzipped record. It leaves out what etcd has no room for.
 func pack(incident Incident) ([]byte, error) {
 	for {
 		sealed, err := seal(incident)
 		packed := bytes.NewBuffer([]byte{format})
 		zipper := gzip.NewWriter(packed)
 		_, writeErr := zipper.Write(sealed)
-		if err = errors.Join(err, writeErr, zipper.Close()); err != nil || packed.Len() <= maxValue || len(incident.Lost) == 0 {
+		if err = errors.Join(err, writeErr, zipper.Close()); err != nil || packed.Len() <= maxValue {
 			return packed.Bytes(), err
 		}
-		incident.Lost = incident.Lost[:len(incident.Lost)/2]
-		incident = incident.Merged(Incident{Gaps: []string{"The shared ledger has room for only part of the losses. Each replica lists all that it found."}})
+		switch {
+		case len(incident.Lost) > 0:
+			incident.Lost = incident.Lost[:len(incident.Lost)/2]
+			incident = incident.Merged(Incident{
+				Gaps:       []string{"The shared ledger has room for only part of the losses. Each replica lists all that it found."},
+				Incomplete: []Resource{AnyResource},
+			})
+		case len(incident.Old) > 0:
+			incident.Old = incident.Old[:len(incident.Old)/2]
+			incident = incident.Merged(Incident{Gaps: []string{"The shared ledger has room for only some old processes. Each replica keeps all that it saw."}})
+		default:
+			return packed.Bytes(), nil
+		}
 	}
 }
 

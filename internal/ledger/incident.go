@@ -21,6 +21,12 @@ const (
 // ErrUnknownIncident reports an id that the journal does not hold.
 var ErrUnknownIncident = errors.New("no such incident")
 
+// ErrOpen reports an incident that must be acknowledged first.
+var ErrOpen = errors.New("the incident is still open")
+
+// ByResync is who acknowledges an incident that needs no person.
+const ByResync = "--on-rollback=resync"
+
 // Journal stores incidents. A domain has one incident in each epoch, and what is known of it only grows, so replicas
 // that write in any order end with the same account.
 type Journal interface {
@@ -49,6 +55,8 @@ type Incident struct {
 	Lost     []Loss `json:"lost,omitempty"`
 	// Gaps are sentences that say where the account is partial.
 	Gaps []string `json:"gaps,omitempty"`
+	// Incomplete are the resources of which Lost may lack objects. AnyResource stands for all of them.
+	Incomplete []Resource `json:"incomplete,omitempty"`
 	// Sessions had used the domain.
 	Sessions []string `json:"sessions,omitempty"`
 	// Poisoned lists the upstreams that were found to hold the lost history.
@@ -57,7 +65,16 @@ type Incident struct {
 	Returned bool `json:"returned,omitempty"`
 	// Ack is zero while the incident is open.
 	Ack Ack `json:"ack,omitzero"`
+	// Old are the processes that were shown the lost history.
+	Old []OldProcess `json:"old,omitempty"`
+	// New names processes that started later, and were given revisions that the lost history had too.
+	New []string `json:"new,omitempty"`
+	// Released is zero until a person lets old processes delete.
+	Released Release `json:"released,omitzero"`
 }
+
+// AnyResource stands for every resource of a domain.
+var AnyResource = Resource{Name: "*"}
 
 // Evidence is the read that proved a rollback. For a list, Object names the collection and the sightings have no UID.
 type Evidence struct {
@@ -97,6 +114,8 @@ type Ack struct {
 	By   string    `json:"by"`
 	// AllowPoisoned lets poisoned upstreams serve, unprotected, while none is clean.
 	AllowPoisoned bool `json:"allowPoisoned,omitempty"`
+	// Restart makes old processes give up their leader-election Leases.
+	Restart bool `json:"restart,omitempty"`
 }
 
 // Open reports whether the incident awaits an acknowledgement.
@@ -112,19 +131,35 @@ func (i Incident) Merged(other Incident) Incident {
 	if i.Open() {
 		i.Ack = other.Ack
 	}
-	i.Ack.AllowPoisoned = i.Ack.AllowPoisoned || other.Ack.AllowPoisoned
+	i.Ack.AllowPoisoned, i.Ack.Restart = i.Ack.AllowPoisoned || other.Ack.AllowPoisoned, i.Ack.Restart || other.Ack.Restart
+	if i.Released.Time.IsZero() {
+		i.Released = other.Released
+	}
 	i.HighWater, i.Survived = max(i.HighWater, other.HighWater), max(i.Survived, other.Survived)
 	i.Surveyed, i.Returned = i.Surveyed || other.Surveyed, i.Returned || other.Returned
 	i.Lost = union(i.Lost, other.Lost, func(l Loss) Key { return l.Object.Key })
-	text := func(s string) string { return s }
-	i.Gaps = union(i.Gaps, other.Gaps, text)
-	i.Sessions = union(i.Sessions, other.Sessions, text)
-	i.Poisoned = union(i.Poisoned, other.Poisoned, text)
+	i.Incomplete = union(i.Incomplete, other.Incomplete, itself)
+	i.Gaps = union(i.Gaps, other.Gaps, itself)
+	i.Sessions = union(i.Sessions, other.Sessions, itself)
+	i.Poisoned = union(i.Poisoned, other.Poisoned, itself)
+	i.Old = combine(i.Old, other.Old, func(p OldProcess) string { return p.Name }, OldProcess.Merged)
+	i.New = union(i.New, other.New, itself)
 	return i
+}
+
+// ReleasedBy returns the incident with a release, unless it has one.
+func (i Incident) ReleasedBy(user string) (Incident, error) {
+	if i.Open() {
+		return i, fmt.Errorf("%w; run \"pawl incidents ack %d\" first", ErrOpen, i.ID)
+	}
+	return i.Merged(Incident{Released: Release{Time: time.Now().UTC(), By: user}}), nil
 }
 
 // union appends to a copy of old what is new in more, up to MaxLosses.
 func union[T any, K comparable](old, more []T, key func(T) K) []T {
+	if len(more) == 0 {
+		return old
+	}
 	have := make(map[K]bool, len(old))
 	for _, item := range old {
 		have[key(item)] = true
@@ -180,6 +215,19 @@ func Retain(incidents []Incident) (kept, expired []Incident) {
 
 // Lacks reports whether another account of the incident is further along, at a cost that does not grow with the losses.
 func (i Incident) Lacks(other Incident) bool {
-	return i.Open() && !other.Open() || !i.Ack.AllowPoisoned && other.Ack.AllowPoisoned || !i.Surveyed && other.Surveyed ||
-		!i.Returned && other.Returned || len(i.Lost) < len(other.Lost) || len(i.Poisoned) < len(other.Poisoned) || len(i.Sessions) < len(other.Sessions)
+	have, offered := i.measures(), other.measures()
+	for n := range have {
+		if have[n] < offered[n] {
+			return true
+		}
+	}
+	return false
+}
+
+// measures has a number for each part of an account that grows.
+func (i Incident) measures() []int {
+	return []int{
+		trues(!i.Open()), trues(i.Ack.AllowPoisoned), trues(i.Ack.Restart), trues(!i.Released.Time.IsZero()), trues(i.Surveyed), trues(i.Returned),
+		len(i.Lost), len(i.Incomplete), len(i.Poisoned), len(i.Sessions), progress(i.Old), len(i.New),
+	}
 }

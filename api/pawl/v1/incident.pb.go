@@ -53,8 +53,11 @@ type Incident struct {
 	Poisoned        []string         `protobuf:"bytes,15,rep,name=poisoned,proto3" json:"poisoned,omitempty"`
 	NextSteps       []string         `protobuf:"bytes,16,rep,name=next_steps,json=nextSteps,proto3" json:"next_steps,omitempty"`
 	Acknowledgement *Acknowledgement `protobuf:"bytes,17,opt,name=acknowledgement,proto3" json:"acknowledgement,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The processes that were shown the lost history and are still under a limit.
+	OldProcesses  []*OldProcess `protobuf:"bytes,18,rep,name=old_processes,json=oldProcesses,proto3" json:"old_processes,omitempty"`
+	Release       *Release      `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Incident) Reset() {
@@ -202,6 +205,20 @@ func (x *Incident) GetNextSteps() []string {
 func (x *Incident) GetAcknowledgement() *Acknowledgement {
 	if x != nil {
 		return x.Acknowledgement
+	}
+	return nil
+}
+
+func (x *Incident) GetOldProcesses() []*OldProcess {
+	if x != nil {
+		return x.OldProcesses
+	}
+	return nil
+}
+
+func (x *Incident) GetRelease() *Release {
+	if x != nil {
+		return x.Release
 	}
 	return nil
 }
@@ -379,6 +396,8 @@ type Acknowledgement struct {
 	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	By            string                 `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
 	AllowPoisoned bool                   `protobuf:"varint,3,opt,name=allow_poisoned,json=allowPoisoned,proto3" json:"allow_poisoned,omitempty"`
+	// Whether old processes are made to give up their leader-election Leases.
+	Restart       bool `protobuf:"varint,4,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -430,6 +449,13 @@ func (x *Acknowledgement) GetBy() string {
 func (x *Acknowledgement) GetAllowPoisoned() bool {
 	if x != nil {
 		return x.AllowPoisoned
+	}
+	return false
+}
+
+func (x *Acknowledgement) GetRestart() bool {
+	if x != nil {
+		return x.Restart
 	}
 	return false
 }
@@ -543,8 +569,10 @@ type RollbackStatus struct {
 	LedgerProblem    string               `protobuf:"bytes,5,opt,name=ledger_problem,json=ledgerProblem,proto3" json:"ledger_problem,omitempty"`
 	HeartbeatProblem string               `protobuf:"bytes,6,opt,name=heartbeat_problem,json=heartbeatProblem,proto3" json:"heartbeat_problem,omitempty"`
 	Unchecked        []*UncheckedResource `protobuf:"bytes,7,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Of every incident.
+	OldProcesses  []*OldProcess `protobuf:"bytes,8,rep,name=old_processes,json=oldProcesses,proto3" json:"old_processes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RollbackStatus) Reset() {
@@ -626,6 +654,13 @@ func (x *RollbackStatus) GetUnchecked() []*UncheckedResource {
 	return nil
 }
 
+func (x *RollbackStatus) GetOldProcesses() []*OldProcess {
+	if x != nil {
+		return x.OldProcesses
+	}
+	return nil
+}
+
 // UncheckedResource is a broken resource that checks leave out.
 type UncheckedResource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -683,7 +718,7 @@ var File_pawl_v1_incident_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\n" +
-	"\x16pawl/v1/incident.proto\x12\apawl.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x04\n" +
+	"\x16pawl/v1/incident.proto\x12\apawl.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15pawl/v1/process.proto\"\xae\x05\n" +
 	"\bIncident\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06domain\x18\x02 \x01(\tR\x06domain\x12\x12\n" +
@@ -705,7 +740,9 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\bpoisoned\x18\x0f \x03(\tR\bpoisoned\x12\x1d\n" +
 	"\n" +
 	"next_steps\x18\x10 \x03(\tR\tnextSteps\x12B\n" +
-	"\x0facknowledgement\x18\x11 \x01(\v2\x18.pawl.v1.AcknowledgementR\x0facknowledgement\"\\\n" +
+	"\x0facknowledgement\x18\x11 \x01(\v2\x18.pawl.v1.AcknowledgementR\x0facknowledgement\x128\n" +
+	"\rold_processes\x18\x12 \x03(\v2\x13.pawl.v1.OldProcessR\foldProcesses\x12*\n" +
+	"\arelease\x18\x13 \x01(\v2\x10.pawl.v1.ReleaseR\arelease\"\\\n" +
 	"\bEvidence\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\bupstream\x18\x02 \x01(\tR\bupstream\x12 \n" +
@@ -718,11 +755,12 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\frecorded_uid\x18\x05 \x01(\tR\vrecordedUid\x12+\n" +
 	"\x11recorded_revision\x18\x06 \x01(\x04R\x10recordedRevision\x12\x1b\n" +
 	"\tfound_uid\x18\a \x01(\tR\bfoundUid\x12%\n" +
-	"\x0efound_revision\x18\b \x01(\x04R\rfoundRevision\"x\n" +
+	"\x0efound_revision\x18\b \x01(\x04R\rfoundRevision\"\x92\x01\n" +
 	"\x0fAcknowledgement\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12%\n" +
-	"\x0eallow_poisoned\x18\x03 \x01(\bR\rallowPoisoned\"\xef\x01\n" +
+	"\x0eallow_poisoned\x18\x03 \x01(\bR\rallowPoisoned\x12\x18\n" +
+	"\arestart\x18\x04 \x01(\bR\arestart\"\xef\x01\n" +
 	"\x06Domain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12#\n" +
@@ -732,7 +770,7 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\n" +
 	"last_check\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tlastCheck\x12\x1a\n" +
 	"\bpoisoned\x18\x06 \x03(\tR\bpoisoned\x12 \n" +
-	"\vunprotected\x18\a \x01(\tR\vunprotected\"\xb1\x02\n" +
+	"\vunprotected\x18\a \x01(\tR\vunprotected\"\xeb\x02\n" +
 	"\x0eRollbackStatus\x12)\n" +
 	"\adomains\x18\x01 \x03(\v2\x0f.pawl.v1.DomainR\adomains\x12\x1c\n" +
 	"\tinventory\x18\x02 \x01(\rR\tinventory\x12#\n" +
@@ -740,7 +778,8 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\rchecks_failed\x18\x04 \x01(\x04R\fchecksFailed\x12%\n" +
 	"\x0eledger_problem\x18\x05 \x01(\tR\rledgerProblem\x12+\n" +
 	"\x11heartbeat_problem\x18\x06 \x01(\tR\x10heartbeatProblem\x128\n" +
-	"\tunchecked\x18\a \x03(\v2\x1a.pawl.v1.UncheckedResourceR\tunchecked\"I\n" +
+	"\tunchecked\x18\a \x03(\v2\x1a.pawl.v1.UncheckedResourceR\tunchecked\x128\n" +
+	"\rold_processes\x18\b \x03(\v2\x13.pawl.v1.OldProcessR\foldProcesses\"I\n" +
 	"\x11UncheckedResource\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblemB/Z-github.com/pawl-proxy/pawl/api/pawl/v1;pawlv1b\x06proto3"
@@ -767,22 +806,27 @@ var file_pawl_v1_incident_proto_goTypes = []any{
 	(*RollbackStatus)(nil),        // 5: pawl.v1.RollbackStatus
 	(*UncheckedResource)(nil),     // 6: pawl.v1.UncheckedResource
 	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*OldProcess)(nil),            // 8: pawl.v1.OldProcess
+	(*Release)(nil),               // 9: pawl.v1.Release
 }
 var file_pawl_v1_incident_proto_depIdxs = []int32{
-	7, // 0: pawl.v1.Incident.opened:type_name -> google.protobuf.Timestamp
-	7, // 1: pawl.v1.Incident.last_good:type_name -> google.protobuf.Timestamp
-	1, // 2: pawl.v1.Incident.evidence:type_name -> pawl.v1.Evidence
-	2, // 3: pawl.v1.Incident.losses:type_name -> pawl.v1.Loss
-	3, // 4: pawl.v1.Incident.acknowledgement:type_name -> pawl.v1.Acknowledgement
-	7, // 5: pawl.v1.Acknowledgement.time:type_name -> google.protobuf.Timestamp
-	7, // 6: pawl.v1.Domain.last_check:type_name -> google.protobuf.Timestamp
-	4, // 7: pawl.v1.RollbackStatus.domains:type_name -> pawl.v1.Domain
-	6, // 8: pawl.v1.RollbackStatus.unchecked:type_name -> pawl.v1.UncheckedResource
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	7,  // 0: pawl.v1.Incident.opened:type_name -> google.protobuf.Timestamp
+	7,  // 1: pawl.v1.Incident.last_good:type_name -> google.protobuf.Timestamp
+	1,  // 2: pawl.v1.Incident.evidence:type_name -> pawl.v1.Evidence
+	2,  // 3: pawl.v1.Incident.losses:type_name -> pawl.v1.Loss
+	3,  // 4: pawl.v1.Incident.acknowledgement:type_name -> pawl.v1.Acknowledgement
+	8,  // 5: pawl.v1.Incident.old_processes:type_name -> pawl.v1.OldProcess
+	9,  // 6: pawl.v1.Incident.release:type_name -> pawl.v1.Release
+	7,  // 7: pawl.v1.Acknowledgement.time:type_name -> google.protobuf.Timestamp
+	7,  // 8: pawl.v1.Domain.last_check:type_name -> google.protobuf.Timestamp
+	4,  // 9: pawl.v1.RollbackStatus.domains:type_name -> pawl.v1.Domain
+	6,  // 10: pawl.v1.RollbackStatus.unchecked:type_name -> pawl.v1.UncheckedResource
+	8,  // 11: pawl.v1.RollbackStatus.old_processes:type_name -> pawl.v1.OldProcess
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_incident_proto_init() }
@@ -790,6 +834,7 @@ func file_pawl_v1_incident_proto_init() {
 	if File_pawl_v1_incident_proto != nil {
 		return
 	}
+	file_pawl_v1_process_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

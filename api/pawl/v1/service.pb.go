@@ -807,6 +807,8 @@ type AcknowledgeIncidentRequest struct {
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Let poisoned upstreams serve, unprotected, while none is clean. It can be added to an earlier acknowledgement.
 	AllowPoisoned bool `protobuf:"varint,2,opt,name=allow_poisoned,json=allowPoisoned,proto3" json:"allow_poisoned,omitempty"`
+	// Refuse old processes' renewals of leader-election Leases, so that they exit and start afresh. It too can be added later.
+	Restart       bool `protobuf:"varint,3,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -851,6 +853,13 @@ func (x *AcknowledgeIncidentRequest) GetId() uint64 {
 func (x *AcknowledgeIncidentRequest) GetAllowPoisoned() bool {
 	if x != nil {
 		return x.AllowPoisoned
+	}
+	return false
+}
+
+func (x *AcknowledgeIncidentRequest) GetRestart() bool {
+	if x != nil {
+		return x.Restart
 	}
 	return false
 }
@@ -905,6 +914,96 @@ func (x *AcknowledgeIncidentResponse) GetIncident() *Incident {
 func (x *AcknowledgeIncidentResponse) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+// ReleaseIncidentRequest names an incident.
+type ReleaseIncidentRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseIncidentRequest) Reset() {
+	*x = ReleaseIncidentRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseIncidentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseIncidentRequest) ProtoMessage() {}
+
+func (x *ReleaseIncidentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseIncidentRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseIncidentRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReleaseIncidentRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// ReleaseIncidentResponse holds the incident afterwards, without its losses and sessions.
+type ReleaseIncidentResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incident      *Incident              `protobuf:"bytes,1,opt,name=incident,proto3" json:"incident,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseIncidentResponse) Reset() {
+	*x = ReleaseIncidentResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseIncidentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseIncidentResponse) ProtoMessage() {}
+
+func (x *ReleaseIncidentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseIncidentResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseIncidentResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ReleaseIncidentResponse) GetIncident() *Incident {
+	if x != nil {
+		return x.Incident
 	}
 	return nil
 }
@@ -964,13 +1063,18 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"S\n" +
 	"\x17ExportManifestsResponse\x12\x1c\n" +
 	"\tmanifests\x18\x01 \x03(\tR\tmanifests\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"S\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"m\n" +
 	"\x1aAcknowledgeIncidentRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
-	"\x0eallow_poisoned\x18\x02 \x01(\bR\rallowPoisoned\"h\n" +
+	"\x0eallow_poisoned\x18\x02 \x01(\bR\rallowPoisoned\x12\x18\n" +
+	"\arestart\x18\x03 \x01(\bR\arestart\"h\n" +
 	"\x1bAcknowledgeIncidentResponse\x12-\n" +
 	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings2\xfc\x04\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"(\n" +
+	"\x16ReleaseIncidentRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"H\n" +
+	"\x17ReleaseIncidentResponse\x12-\n" +
+	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident2\xd2\x05\n" +
 	"\rStatusService\x12B\n" +
 	"\tGetStatus\x12\x19.pawl.v1.GetStatusRequest\x1a\x1a.pawl.v1.GetStatusResponse\x12K\n" +
 	"\fListSessions\x12\x1c.pawl.v1.ListSessionsRequest\x1a\x1d.pawl.v1.ListSessionsResponse\x12J\n" +
@@ -979,7 +1083,8 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\rListIncidents\x12\x1d.pawl.v1.ListIncidentsRequest\x1a\x1e.pawl.v1.ListIncidentsResponse\x12H\n" +
 	"\vGetIncident\x12\x1b.pawl.v1.GetIncidentRequest\x1a\x1c.pawl.v1.GetIncidentResponse\x12T\n" +
 	"\x0fExportManifests\x12\x1f.pawl.v1.ExportManifestsRequest\x1a .pawl.v1.ExportManifestsResponse\x12`\n" +
-	"\x13AcknowledgeIncident\x12#.pawl.v1.AcknowledgeIncidentRequest\x1a$.pawl.v1.AcknowledgeIncidentResponseB/Z-github.com/pawl-proxy/pawl/api/pawl/v1;pawlv1b\x06proto3"
+	"\x13AcknowledgeIncident\x12#.pawl.v1.AcknowledgeIncidentRequest\x1a$.pawl.v1.AcknowledgeIncidentResponse\x12T\n" +
+	"\x0fReleaseIncident\x12\x1f.pawl.v1.ReleaseIncidentRequest\x1a .pawl.v1.ReleaseIncidentResponseB/Z-github.com/pawl-proxy/pawl/api/pawl/v1;pawlv1b\x06proto3"
 
 var (
 	file_pawl_v1_service_proto_rawDescOnce sync.Once
@@ -993,7 +1098,7 @@ func file_pawl_v1_service_proto_rawDescGZIP() []byte {
 	return file_pawl_v1_service_proto_rawDescData
 }
 
-var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_pawl_v1_service_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),            // 0: pawl.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),           // 1: pawl.v1.GetStatusResponse
@@ -1011,58 +1116,63 @@ var file_pawl_v1_service_proto_goTypes = []any{
 	(*ExportManifestsResponse)(nil),     // 13: pawl.v1.ExportManifestsResponse
 	(*AcknowledgeIncidentRequest)(nil),  // 14: pawl.v1.AcknowledgeIncidentRequest
 	(*AcknowledgeIncidentResponse)(nil), // 15: pawl.v1.AcknowledgeIncidentResponse
-	(Mode)(0),                           // 16: pawl.v1.Mode
-	(*UserMode)(nil),                    // 17: pawl.v1.UserMode
-	(*Upstream)(nil),                    // 18: pawl.v1.Upstream
-	(*MissingPermission)(nil),           // 19: pawl.v1.MissingPermission
-	(*UnprotectedResource)(nil),         // 20: pawl.v1.UnprotectedResource
-	(*ReadCounts)(nil),                  // 21: pawl.v1.ReadCounts
-	(*FeedMoves)(nil),                   // 22: pawl.v1.FeedMoves
-	(*CacheStatus)(nil),                 // 23: pawl.v1.CacheStatus
-	(*RollbackStatus)(nil),              // 24: pawl.v1.RollbackStatus
-	(*Session)(nil),                     // 25: pawl.v1.Session
-	(*Event)(nil),                       // 26: pawl.v1.Event
-	(*Incident)(nil),                    // 27: pawl.v1.Incident
+	(*ReleaseIncidentRequest)(nil),      // 16: pawl.v1.ReleaseIncidentRequest
+	(*ReleaseIncidentResponse)(nil),     // 17: pawl.v1.ReleaseIncidentResponse
+	(Mode)(0),                           // 18: pawl.v1.Mode
+	(*UserMode)(nil),                    // 19: pawl.v1.UserMode
+	(*Upstream)(nil),                    // 20: pawl.v1.Upstream
+	(*MissingPermission)(nil),           // 21: pawl.v1.MissingPermission
+	(*UnprotectedResource)(nil),         // 22: pawl.v1.UnprotectedResource
+	(*ReadCounts)(nil),                  // 23: pawl.v1.ReadCounts
+	(*FeedMoves)(nil),                   // 24: pawl.v1.FeedMoves
+	(*CacheStatus)(nil),                 // 25: pawl.v1.CacheStatus
+	(*RollbackStatus)(nil),              // 26: pawl.v1.RollbackStatus
+	(*Session)(nil),                     // 27: pawl.v1.Session
+	(*Event)(nil),                       // 28: pawl.v1.Event
+	(*Incident)(nil),                    // 29: pawl.v1.Incident
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
-	16, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
-	17, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
-	18, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
-	19, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
-	20, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
-	21, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
-	22, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
-	23, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
-	24, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
-	25, // 9: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	26, // 10: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	16, // 11: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	16, // 12: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	17, // 13: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	27, // 14: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
-	27, // 15: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
-	27, // 16: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
-	0,  // 17: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 18: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 19: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 20: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	8,  // 21: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
-	10, // 22: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
-	12, // 23: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
-	14, // 24: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
-	1,  // 25: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 26: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 27: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 28: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	9,  // 29: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
-	11, // 30: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
-	13, // 31: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
-	15, // 32: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
-	25, // [25:33] is the sub-list for method output_type
-	17, // [17:25] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	18, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
+	19, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
+	20, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
+	21, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
+	22, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
+	23, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
+	24, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
+	25, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
+	26, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
+	27, // 9: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	28, // 10: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	18, // 11: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	18, // 12: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	19, // 13: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	29, // 14: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
+	29, // 15: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
+	29, // 16: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
+	29, // 17: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
+	0,  // 18: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 19: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 20: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	6,  // 21: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	8,  // 22: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
+	10, // 23: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
+	12, // 24: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
+	14, // 25: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
+	16, // 26: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
+	1,  // 27: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 28: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 29: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	7,  // 30: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	9,  // 31: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
+	11, // 32: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
+	13, // 33: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
+	15, // 34: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
+	17, // 35: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
+	27, // [27:36] is the sub-list for method output_type
+	18, // [18:27] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }
@@ -1078,7 +1188,7 @@ func file_pawl_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_service_proto_rawDesc), len(file_pawl_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

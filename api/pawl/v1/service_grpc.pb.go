@@ -27,6 +27,7 @@ const (
 	StatusService_GetIncident_FullMethodName         = "/pawl.v1.StatusService/GetIncident"
 	StatusService_ExportManifests_FullMethodName     = "/pawl.v1.StatusService/ExportManifests"
 	StatusService_AcknowledgeIncident_FullMethodName = "/pawl.v1.StatusService/AcknowledgeIncident"
+	StatusService_ReleaseIncident_FullMethodName     = "/pawl.v1.StatusService/ReleaseIncident"
 )
 
 // StatusServiceClient is the client API for StatusService service.
@@ -57,6 +58,9 @@ type StatusServiceClient interface {
 	ExportManifests(ctx context.Context, in *ExportManifestsRequest, opts ...grpc.CallOption) (*ExportManifestsResponse, error)
 	// AcknowledgeIncident lifts an incident's fence and starts a new epoch. Repeating it is harmless. It needs /pawl/admin.
 	AcknowledgeIncident(ctx context.Context, in *AcknowledgeIncidentRequest, opts ...grpc.CallOption) (*AcknowledgeIncidentResponse, error)
+	// ReleaseIncident lets an acknowledged incident's old processes delete what the restore brought back. Repeating it is
+	// harmless. It needs /pawl/admin.
+	ReleaseIncident(ctx context.Context, in *ReleaseIncidentRequest, opts ...grpc.CallOption) (*ReleaseIncidentResponse, error)
 }
 
 type statusServiceClient struct {
@@ -156,6 +160,16 @@ func (c *statusServiceClient) AcknowledgeIncident(ctx context.Context, in *Ackno
 	return out, nil
 }
 
+func (c *statusServiceClient) ReleaseIncident(ctx context.Context, in *ReleaseIncidentRequest, opts ...grpc.CallOption) (*ReleaseIncidentResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseIncidentResponse)
+	err := c.cc.Invoke(ctx, StatusService_ReleaseIncident_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // StatusServiceServer is the server API for StatusService service.
 // All implementations must embed UnimplementedStatusServiceServer
 // for forward compatibility.
@@ -184,6 +198,9 @@ type StatusServiceServer interface {
 	ExportManifests(context.Context, *ExportManifestsRequest) (*ExportManifestsResponse, error)
 	// AcknowledgeIncident lifts an incident's fence and starts a new epoch. Repeating it is harmless. It needs /pawl/admin.
 	AcknowledgeIncident(context.Context, *AcknowledgeIncidentRequest) (*AcknowledgeIncidentResponse, error)
+	// ReleaseIncident lets an acknowledged incident's old processes delete what the restore brought back. Repeating it is
+	// harmless. It needs /pawl/admin.
+	ReleaseIncident(context.Context, *ReleaseIncidentRequest) (*ReleaseIncidentResponse, error)
 	mustEmbedUnimplementedStatusServiceServer()
 }
 
@@ -217,6 +234,9 @@ func (UnimplementedStatusServiceServer) ExportManifests(context.Context, *Export
 }
 func (UnimplementedStatusServiceServer) AcknowledgeIncident(context.Context, *AcknowledgeIncidentRequest) (*AcknowledgeIncidentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcknowledgeIncident not implemented")
+}
+func (UnimplementedStatusServiceServer) ReleaseIncident(context.Context, *ReleaseIncidentRequest) (*ReleaseIncidentResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseIncident not implemented")
 }
 func (UnimplementedStatusServiceServer) mustEmbedUnimplementedStatusServiceServer() {}
 func (UnimplementedStatusServiceServer) testEmbeddedByValue()                       {}
@@ -376,6 +396,24 @@ func _StatusService_AcknowledgeIncident_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StatusService_ReleaseIncident_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseIncidentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).ReleaseIncident(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_ReleaseIncident_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).ReleaseIncident(ctx, req.(*ReleaseIncidentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // StatusService_ServiceDesc is the grpc.ServiceDesc for StatusService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -410,6 +448,10 @@ var StatusService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AcknowledgeIncident",
 			Handler:    _StatusService_AcknowledgeIncident_Handler,
+		},
+		{
+			MethodName: "ReleaseIncident",
+			Handler:    _StatusService_ReleaseIncident_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

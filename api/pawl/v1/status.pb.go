@@ -515,11 +515,13 @@ type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	// Of its latest request.
-	UserAgent     string                 `protobuf:"bytes,2,opt,name=user_agent,json=userAgent,proto3" json:"user_agent,omitempty"`
-	LastSeen      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
-	Mode          Mode                   `protobuf:"varint,4,opt,name=mode,proto3,enum=pawl.v1.Mode" json:"mode,omitempty"`
-	Reads         *ReadCounts            `protobuf:"bytes,5,opt,name=reads,proto3" json:"reads,omitempty"`
-	Floors        []*Floor               `protobuf:"bytes,6,rep,name=floors,proto3" json:"floors,omitempty"`
+	UserAgent string                 `protobuf:"bytes,2,opt,name=user_agent,json=userAgent,proto3" json:"user_agent,omitempty"`
+	LastSeen  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
+	Mode      Mode                   `protobuf:"varint,4,opt,name=mode,proto3,enum=pawl.v1.Mode" json:"mode,omitempty"`
+	Reads     *ReadCounts            `protobuf:"bytes,5,opt,name=reads,proto3" json:"reads,omitempty"`
+	Floors    []*Floor               `protobuf:"bytes,6,rep,name=floors,proto3" json:"floors,omitempty"`
+	// The processes that have called with this user's credential.
+	Processes     []*Process `protobuf:"bytes,7,rep,name=processes,proto3" json:"processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -592,6 +594,13 @@ func (x *Session) GetReads() *ReadCounts {
 func (x *Session) GetFloors() []*Floor {
 	if x != nil {
 		return x.Floors
+	}
+	return nil
+}
+
+func (x *Session) GetProcesses() []*Process {
+	if x != nil {
+		return x.Processes
 	}
 	return nil
 }
@@ -1041,7 +1050,7 @@ var File_pawl_v1_status_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x14pawl/v1/status.proto\x12\apawl.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"A\n" +
+	"\x14pawl/v1/status.proto\x12\apawl.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15pawl/v1/process.proto\"A\n" +
 	"\bUserMode\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12!\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\r.pawl.v1.ModeR\x04mode\"\xd2\x01\n" +
@@ -1072,7 +1081,7 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\x05stale\x18\x04 \x01(\x04R\x05stale\"9\n" +
 	"\tFeedMoves\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count\"\xeb\x01\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\x9b\x02\n" +
 	"\aSession\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
@@ -1080,7 +1089,8 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\tlast_seen\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen\x12!\n" +
 	"\x04mode\x18\x04 \x01(\x0e2\r.pawl.v1.ModeR\x04mode\x12)\n" +
 	"\x05reads\x18\x05 \x01(\v2\x13.pawl.v1.ReadCountsR\x05reads\x12&\n" +
-	"\x06floors\x18\x06 \x03(\v2\x0e.pawl.v1.FloorR\x06floors\"Y\n" +
+	"\x06floors\x18\x06 \x03(\v2\x0e.pawl.v1.FloorR\x06floors\x12.\n" +
+	"\tprocesses\x18\a \x03(\v2\x10.pawl.v1.ProcessR\tprocesses\"Y\n" +
 	"\x05Floor\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x18\n" +
@@ -1155,6 +1165,7 @@ var file_pawl_v1_status_proto_goTypes = []any{
 	(*UncachedCollection)(nil),    // 13: pawl.v1.UncachedCollection
 	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*Process)(nil),               // 16: pawl.v1.Process
 }
 var file_pawl_v1_status_proto_depIdxs = []int32{
 	0,  // 0: pawl.v1.UserMode.mode:type_name -> pawl.v1.Mode
@@ -1165,15 +1176,16 @@ var file_pawl_v1_status_proto_depIdxs = []int32{
 	0,  // 5: pawl.v1.Session.mode:type_name -> pawl.v1.Mode
 	6,  // 6: pawl.v1.Session.reads:type_name -> pawl.v1.ReadCounts
 	9,  // 7: pawl.v1.Session.floors:type_name -> pawl.v1.Floor
-	15, // 8: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
-	12, // 9: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
-	13, // 10: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
-	15, // 11: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	16, // 8: pawl.v1.Session.processes:type_name -> pawl.v1.Process
+	15, // 9: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
+	12, // 10: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
+	13, // 11: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
+	15, // 12: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_status_proto_init() }
@@ -1181,6 +1193,7 @@ func file_pawl_v1_status_proto_init() {
 	if File_pawl_v1_status_proto != nil {
 		return
 	}
+	file_pawl_v1_process_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
