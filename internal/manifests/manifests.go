@@ -1,5 +1,3 @@
-// Package manifests stores the cache's copies of the objects that a rollback lost, so that they can
-// be applied again. Each incident has one file, which outlives the pawl that wrote it.
 package manifests
 
 import (
@@ -19,34 +17,16 @@ import (
 )
 
 const (
-	format = 1
 	// MaxBytes bounds the manifests of one incident.
 	MaxBytes = 64 << 20
 	// maxFiles is how many incidents' manifests are kept.
 	maxFiles = 32
 )
 
-// An Object is a lost object.
-type Object struct {
-	Group     string `json:"group,omitempty"`
-	Version   string `json:"version"`
-	Resource  string `json:"resource"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-	// Manifest is JSON that can be applied.
-	Manifest json.RawMessage `json:"manifest"`
-}
-
 type file struct {
 	Format  int      `json:"format"`
 	Objects []Object `json:"objects"`
 }
-
-// A Store is the manifests of a state directory.
-type Store struct{ dir string }
-
-// In returns the store of a state directory.
-func In(stateDir string) Store { return Store{dir: filepath.Join(stateDir, "manifests")} }
 
 // An Incident names a file. An incident's id cannot: each ledger of a directory counts from 1.
 type Incident struct {
@@ -64,7 +44,7 @@ func (s Store) Save(incident Incident, objects []Object) error {
 	if err != nil {
 		return err
 	}
-	data, err := json.Marshal(file{Format: format, Objects: merge(saved, objects)})
+	data, err := json.Marshal(file{Format: 1, Objects: merge(saved, objects)})
 	if err == nil {
 		err = os.MkdirAll(s.dir, 0o700)
 	}
@@ -127,8 +107,8 @@ func (s Store) Load(incident Incident) ([]Object, error) {
 	if err := json.Unmarshal(data, &saved); err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w); restore it from a backup, or remove it", path, err)
 	}
-	if saved.Format != format {
-		return nil, fmt.Errorf("%s has format %d, and this pawl reads format %d; use a newer pawl", path, saved.Format, format)
+	if saved.Format != 1 {
+		return nil, fmt.Errorf("%s has format %d, and this pawl reads format %d; use a newer pawl", path, saved.Format, 1)
 	}
 	return saved.Objects, nil
 }
