@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -33,8 +32,6 @@ type caching struct {
 	cache *cache.Cache
 	audit *cache.AuditLog
 	names *cacheNames
-	// copies holds a cache.Copies for each incident, from when it opens until it is surveyed.
-	copies sync.Map
 	// auditFailure keeps a full disk from filling the log too.
 	auditFailure rate.Sometimes
 }

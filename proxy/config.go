@@ -64,6 +64,8 @@ type Config struct {
 	// Ledger is an etcd, other than the cluster's, through which replicas share incidents, as
 	// etcd://HOST:PORT[,HOST:PORT...][/PREFIX][?cafile=FILE&certfile=FILE&keyfile=FILE]. Default: each replica has its own.
 	Ledger string
+	// RescueSecrets lets the Secrets that a rollback lost be saved in StateDir, unencrypted, like other lost objects.
+	RescueSecrets bool
 	// AnyLedger takes the first ledger in StateDir that no other pawl holds, so that several can run at once.
 	AnyLedger bool
 	// OneProcess says that all callers are one process, as behind a sidecar. Default: each pod or address is one.

@@ -55,7 +55,7 @@ func (p *Proxy) newEpoch(match guard.Match) {
 }
 
 func (p *Proxy) onIncident(change guard.Change, incident ledger.Incident) {
-	p.keepLostObjects(change, incident)
+	p.rescueOnOpening(change, incident)
 	p.reportIncident(change, incident)
 }
 

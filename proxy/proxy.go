@@ -19,6 +19,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/rescue"
 	"github.com/pawl-proxy/pawl/internal/serving"
 	"github.com/pawl-proxy/pawl/internal/session"
 	"github.com/pawl-proxy/pawl/internal/statedir"
@@ -54,6 +55,7 @@ type Proxy struct {
 	// ledgerPath is the ledger that this pawl holds.
 	ledgerPath string
 	caching    caching
+	rescuer    *rescue.Rescuer
 
 	// draining is closed when shutdown begins.
 	draining chan struct{}
@@ -77,7 +79,7 @@ func New(config Config) (*Proxy, error) {
 		limits:   newLimits(config.Log),
 	}
 	for _, wire := range []func() error{
-		p.wireUpstreams, p.wireListener, p.wireState, p.wireIdentity, p.wireFence, p.wireCache, p.wireStatus,
+		p.wireUpstreams, p.wireListener, p.wireState, p.wireIdentity, p.wireFence, p.wireCache, p.wireRescue, p.wireStatus,
 	} {
 		if err := wire(); err != nil {
 			p.close()
@@ -105,6 +107,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 		})
 	}
 	errs[len(p.tasks)] = p.serve(ctx)
+	p.rescuer.Linger()
 	stop()
 	tasks.Wait()
 	return errors.Join(errs...)

@@ -1,18 +1,15 @@
 package cache
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 	"weak"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -28,7 +25,7 @@ type remains struct {
 }
 
 func (c *Cache) keepRemains(col *Collection, last *snapshot, cause error) {
-	if last == nil || col.key.Resource.GroupResource() == secrets || c.life.Err() != nil ||
+	if last == nil || c.life.Err() != nil ||
 		errors.Is(cause, errIdle) || errors.Is(cause, errMemory) || errors.Is(cause, errNewEpoch) {
 		return
 	}
@@ -53,72 +50,53 @@ func (c *Cache) dropRemains(drop func(remains) bool) {
 	})
 }
 
-// Copies are the objects that the cache held at one moment, except Secrets.
-type Copies struct{ held []remains }
+// A Copy is one version of an object that the cache held. It keeps that version in memory, and no other.
+type Copy struct {
+	of     *origin
+	object *object
+}
 
-// Copies returns what the cache holds now, or held until lately. It copies no object.
-func (c *Cache) Copies() Copies {
+type origin struct {
+	resource schema.GroupVersionResource
+	format   wire.Format
+}
+
+// Copies returns what the cache holds of some resources now, or held until lately, newest first. It copies no content.
+func (c *Cache) Copies(match func(schema.GroupResource) bool) (copies []Copy) {
 	c.mu.RLock()
-	defer c.mu.RUnlock()
 	held := slices.Clone(c.remains)
 	for key, col := range c.collections {
-		if shown := col.snapshot.Load(); shown != nil && key.Resource.GroupResource() != secrets {
+		if shown := col.snapshot.Load(); shown != nil {
 			held = append(held, remains{key: key, format: col.format, store: shown.store})
 		}
 	}
-	return Copies{held: held}
-}
-
-// Manifest returns the latest copy of an object as JSON that can be applied. References to owners
-// that are gone are removed, or the garbage collector would delete the object again.
-func (c Copies) Manifest(resource schema.GroupResource, namespace, name, uid string, gone func(uid string) bool) ([]byte, bool) {
-	var best *object
-	var format wire.Format
-	for _, r := range c.held {
-		if r.key.Resource.GroupResource() != resource {
+	c.mu.RUnlock()
+	for _, r := range held {
+		if !match(r.key.Resource.GroupResource()) {
 			continue
 		}
-		// Protobuf must be decoded through compiled types, which drop newer fields. JSON need not.
-		if o := r.store.get(keyOf(namespace, name)); o != nil && o.uid == uid &&
-			(best == nil || o.revision > best.revision || o.revision == best.revision && r.format.Encoding == wire.JSON) {
-			best, format = o, r.format
+		of := &origin{r.key.Resource, r.format}
+		for o := range r.store.all("") {
+			copies = append(copies, Copy{of, o})
 		}
 	}
-	if best == nil {
-		return nil, false
-	}
-	object, err := decode(format, best.item)
-	if err != nil {
-		return nil, false
-	}
-	makeAppliable(object, gone)
-	manifest, err := json.Marshal(object.Object)
-	return manifest, err == nil
+	slices.SortFunc(copies, func(a, b Copy) int { return cmp.Compare(b.object.revision, a.object.revision) })
+	return copies
 }
 
-func decode(format wire.Format, item []byte) (*unstructured.Unstructured, error) {
-	object, standalone := &unstructured.Unstructured{}, format.AppendObject(nil, item)
-	if format.Encoding == wire.JSON {
-		return object, object.UnmarshalJSON(standalone)
-	}
-	typed, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), standalone)
-	if err == nil {
-		object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
-	}
-	return object, err
+// Resource returns the object's resource, at the version that was cached.
+func (c Copy) Resource() schema.GroupVersionResource { return c.of.resource }
+
+// Names returns the object's namespace and name.
+func (c Copy) Names() (namespace, name string) { return c.object.names() }
+
+// Sighting returns the object's UID and revision.
+func (c Copy) Sighting() consistency.Sighting {
+	return consistency.Sighting{UID: c.object.uid, Revision: c.object.revision}
 }
 
-// makeAppliable removes what only the apiserver may set.
-func makeAppliable(object *unstructured.Unstructured, gone func(uid string) bool) {
-	owners := slices.DeleteFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return gone(string(owner.UID)) })
-	for _, field := range []string{
-		"uid", "resourceVersion", "generation", "selfLink", "creationTimestamp",
-		"deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "ownerReferences",
-	} {
-		unstructured.RemoveNestedField(object.Object, "metadata", field)
-	}
-	if len(owners) > 0 {
-		object.SetOwnerReferences(owners)
-	}
-	delete(object.Object, "status")
-}
+// Encoding returns the encoding of Object.
+func (c Copy) Encoding() wire.Encoding { return c.of.format.Encoding }
+
+// Object returns the object as a get would.
+func (c Copy) Object() []byte { return c.of.format.AppendObject(nil, c.object.item) }

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"strings"
 	"sync"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/test/bubble"
 )
@@ -176,11 +178,11 @@ func TestStorageThatWentBackEndsTheCollectionAndLeavesCopies(t *testing.T) {
 			r.declines("pods", quorum())
 			synctest.Wait()
 
-			gone := func(string) bool { return true }
-			manifest, _ := r.Copies().Manifest(pods, "n", "lost", "uid-lost", gone)
-			equal(t, `{"apiVersion":"v1","kind":"Pod","metadata":{"annotations":{"note":"precious"},"name":"lost","namespace":"n"},"spec":{"containers":null}}`, string(manifest))
-			_, found := r.Copies().Manifest(pods, "n", "lost", "another", gone)
-			equal(t, false, found)
+			copies := r.Copies(func(resource schema.GroupResource) bool { return resource == pods })
+			equal(t, 1, len(copies))
+			equal(t, "uid-lost", copies[0].Sighting().UID)
+			equal(t, true, bytes.Contains(copies[0].Object(), []byte("precious")))
+			equal(t, 0, len(r.Copies(func(schema.GroupResource) bool { return false })))
 
 			time.Sleep(remainsKept + time.Second)
 			equal(t, 0, r.Status().Memory)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/ledger"
-	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/statedir"
 )
 
@@ -129,17 +128,4 @@ func TestADamagedLedgerIsNamedAndHidesNoOther(t *testing.T) {
 	if content := string(must(os.ReadFile(dir.Ledger(1)))); content != "not a ledger" {
 		t.Errorf("the file now holds %q", content)
 	}
-}
-
-func TestManifestsAreExportedExactly(t *testing.T) {
-	dir := stoppedPawls(t, restore)
-	if got := pawl(t, "incidents", "export", "1", "--manifests"); got.code != exitFailure || !strings.Contains(got.stderr, "no manifest") {
-		t.Errorf("without copies: got %+v", got)
-	}
-	gone := manifests.Object{Version: "v1", Resource: "configmaps", Namespace: "db", Name: "gone", Manifest: []byte(`{"big":9007199254740993,"text":"no"}`)}
-	if err := manifests.In(dir.Path()).Save(manifests.Incident{Domain: restore.Domain, Opened: restore.Opened}, []manifests.Object{gone}); err != nil {
-		t.Fatal(err)
-	}
-	pawl(t, "incidents", "export", "1", "--manifests").want(t, "---\nbig: 9007199254740993\ntext: \"no\"\n", "no copy of 1 of the 2")
-	pawl(t, "incidents", "export", "1", "--manifests", "-o", "json").want(t, `"kind": "List"`, "")
 }

@@ -752,7 +752,9 @@ type ExportManifestsResponse struct {
 	// Each is an object in JSON. They are in an order in which they can be applied.
 	Manifests []string `protobuf:"bytes,1,rep,name=manifests,proto3" json:"manifests,omitempty"`
 	// What is left out and why, for a person.
-	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether any warning is of something that the export lacks.
+	Partial       bool `protobuf:"varint,3,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +803,203 @@ func (x *ExportManifestsResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *ExportManifestsResponse) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+// StreamManifestsRequest names an incident, and which of its lost objects to give.
+type StreamManifestsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Include what a controller makes again from an exported owner, and what was being deleted.
+	All bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
+	// 1 for only the namespaces and CustomResourceDefinitions, 2 for only the rest, 0 for both.
+	Step          uint32 `protobuf:"varint,3,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamManifestsRequest) Reset() {
+	*x = StreamManifestsRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamManifestsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamManifestsRequest) ProtoMessage() {}
+
+func (x *StreamManifestsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamManifestsRequest.ProtoReflect.Descriptor instead.
+func (*StreamManifestsRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StreamManifestsRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *StreamManifestsRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *StreamManifestsRequest) GetStep() uint32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+// StreamManifestsResponse is one object, or the summary that ends the stream, or empty to show that pawl is at work.
+type StreamManifestsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An object in JSON. They come in an order in which they can be applied.
+	Manifest      []byte            `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Summary       *ManifestsSummary `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamManifestsResponse) Reset() {
+	*x = StreamManifestsResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamManifestsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamManifestsResponse) ProtoMessage() {}
+
+func (x *StreamManifestsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamManifestsResponse.ProtoReflect.Descriptor instead.
+func (*StreamManifestsResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *StreamManifestsResponse) GetManifest() []byte {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
+func (x *StreamManifestsResponse) GetSummary() *ManifestsSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+// ManifestsSummary describes an export, whichever step was asked for.
+type ManifestsSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What is missing, for a person. An export with any is partial.
+	Lacks []string `protobuf:"bytes,1,rep,name=lacks,proto3" json:"lacks,omitempty"`
+	// What is left out on purpose, and where pawl could not look, for a person.
+	Notes []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
+	// The names of the CustomResourceDefinitions. With any, step 2 can be applied only once they are established.
+	Definitions []string `protobuf:"bytes,3,rep,name=definitions,proto3" json:"definitions,omitempty"`
+	// Whether an object is too large for "kubectl apply" without --server-side.
+	Large         bool `protobuf:"varint,4,opt,name=large,proto3" json:"large,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ManifestsSummary) Reset() {
+	*x = ManifestsSummary{}
+	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ManifestsSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ManifestsSummary) ProtoMessage() {}
+
+func (x *ManifestsSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ManifestsSummary.ProtoReflect.Descriptor instead.
+func (*ManifestsSummary) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ManifestsSummary) GetLacks() []string {
+	if x != nil {
+		return x.Lacks
+	}
+	return nil
+}
+
+func (x *ManifestsSummary) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *ManifestsSummary) GetDefinitions() []string {
+	if x != nil {
+		return x.Definitions
+	}
+	return nil
+}
+
+func (x *ManifestsSummary) GetLarge() bool {
+	if x != nil {
+		return x.Large
+	}
+	return false
+}
+
 // AcknowledgeIncidentRequest names an incident.
 type AcknowledgeIncidentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -815,7 +1014,7 @@ type AcknowledgeIncidentRequest struct {
 
 func (x *AcknowledgeIncidentRequest) Reset() {
 	*x = AcknowledgeIncidentRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	mi := &file_pawl_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1026,7 @@ func (x *AcknowledgeIncidentRequest) String() string {
 func (*AcknowledgeIncidentRequest) ProtoMessage() {}
 
 func (x *AcknowledgeIncidentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	mi := &file_pawl_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1039,7 @@ func (x *AcknowledgeIncidentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeIncidentRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeIncidentRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AcknowledgeIncidentRequest) GetId() uint64 {
@@ -876,7 +1075,7 @@ type AcknowledgeIncidentResponse struct {
 
 func (x *AcknowledgeIncidentResponse) Reset() {
 	*x = AcknowledgeIncidentResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	mi := &file_pawl_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1087,7 @@ func (x *AcknowledgeIncidentResponse) String() string {
 func (*AcknowledgeIncidentResponse) ProtoMessage() {}
 
 func (x *AcknowledgeIncidentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	mi := &file_pawl_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1100,7 @@ func (x *AcknowledgeIncidentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeIncidentResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeIncidentResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AcknowledgeIncidentResponse) GetIncident() *Incident {
@@ -928,7 +1127,7 @@ type ReleaseIncidentRequest struct {
 
 func (x *ReleaseIncidentRequest) Reset() {
 	*x = ReleaseIncidentRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	mi := &file_pawl_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1139,7 @@ func (x *ReleaseIncidentRequest) String() string {
 func (*ReleaseIncidentRequest) ProtoMessage() {}
 
 func (x *ReleaseIncidentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	mi := &file_pawl_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1152,7 @@ func (x *ReleaseIncidentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseIncidentRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseIncidentRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReleaseIncidentRequest) GetId() uint64 {
@@ -973,7 +1172,7 @@ type ReleaseIncidentResponse struct {
 
 func (x *ReleaseIncidentResponse) Reset() {
 	*x = ReleaseIncidentResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[17]
+	mi := &file_pawl_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -985,7 +1184,7 @@ func (x *ReleaseIncidentResponse) String() string {
 func (*ReleaseIncidentResponse) ProtoMessage() {}
 
 func (x *ReleaseIncidentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[17]
+	mi := &file_pawl_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -998,7 +1197,7 @@ func (x *ReleaseIncidentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseIncidentResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseIncidentResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReleaseIncidentResponse) GetIncident() *Incident {
@@ -1060,10 +1259,23 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\x13GetIncidentResponse\x12-\n" +
 	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident\"(\n" +
 	"\x16ExportManifestsRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"S\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"m\n" +
 	"\x17ExportManifestsResponse\x12\x1c\n" +
 	"\tmanifests\x18\x01 \x03(\tR\tmanifests\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"m\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12\x18\n" +
+	"\apartial\x18\x03 \x01(\bR\apartial\"N\n" +
+	"\x16StreamManifestsRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\rR\x04step\"j\n" +
+	"\x17StreamManifestsResponse\x12\x1a\n" +
+	"\bmanifest\x18\x01 \x01(\fR\bmanifest\x123\n" +
+	"\asummary\x18\x02 \x01(\v2\x19.pawl.v1.ManifestsSummaryR\asummary\"v\n" +
+	"\x10ManifestsSummary\x12\x14\n" +
+	"\x05lacks\x18\x01 \x03(\tR\x05lacks\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\x12 \n" +
+	"\vdefinitions\x18\x03 \x03(\tR\vdefinitions\x12\x14\n" +
+	"\x05large\x18\x04 \x01(\bR\x05large\"m\n" +
 	"\x1aAcknowledgeIncidentRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x0eallow_poisoned\x18\x02 \x01(\bR\rallowPoisoned\x12\x18\n" +
@@ -1074,7 +1286,7 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\x16ReleaseIncidentRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"H\n" +
 	"\x17ReleaseIncidentResponse\x12-\n" +
-	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident2\xd2\x05\n" +
+	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident2\xaa\x06\n" +
 	"\rStatusService\x12B\n" +
 	"\tGetStatus\x12\x19.pawl.v1.GetStatusRequest\x1a\x1a.pawl.v1.GetStatusResponse\x12K\n" +
 	"\fListSessions\x12\x1c.pawl.v1.ListSessionsRequest\x1a\x1d.pawl.v1.ListSessionsResponse\x12J\n" +
@@ -1082,7 +1294,8 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\aSetMode\x12\x17.pawl.v1.SetModeRequest\x1a\x18.pawl.v1.SetModeResponse\x12N\n" +
 	"\rListIncidents\x12\x1d.pawl.v1.ListIncidentsRequest\x1a\x1e.pawl.v1.ListIncidentsResponse\x12H\n" +
 	"\vGetIncident\x12\x1b.pawl.v1.GetIncidentRequest\x1a\x1c.pawl.v1.GetIncidentResponse\x12T\n" +
-	"\x0fExportManifests\x12\x1f.pawl.v1.ExportManifestsRequest\x1a .pawl.v1.ExportManifestsResponse\x12`\n" +
+	"\x0fExportManifests\x12\x1f.pawl.v1.ExportManifestsRequest\x1a .pawl.v1.ExportManifestsResponse\x12V\n" +
+	"\x0fStreamManifests\x12\x1f.pawl.v1.StreamManifestsRequest\x1a .pawl.v1.StreamManifestsResponse0\x01\x12`\n" +
 	"\x13AcknowledgeIncident\x12#.pawl.v1.AcknowledgeIncidentRequest\x1a$.pawl.v1.AcknowledgeIncidentResponse\x12T\n" +
 	"\x0fReleaseIncident\x12\x1f.pawl.v1.ReleaseIncidentRequest\x1a .pawl.v1.ReleaseIncidentResponseB/Z-github.com/pawl-proxy/pawl/api/pawl/v1;pawlv1b\x06proto3"
 
@@ -1098,7 +1311,7 @@ func file_pawl_v1_service_proto_rawDescGZIP() []byte {
 	return file_pawl_v1_service_proto_rawDescData
 }
 
-var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_pawl_v1_service_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),            // 0: pawl.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),           // 1: pawl.v1.GetStatusResponse
@@ -1114,65 +1327,71 @@ var file_pawl_v1_service_proto_goTypes = []any{
 	(*GetIncidentResponse)(nil),         // 11: pawl.v1.GetIncidentResponse
 	(*ExportManifestsRequest)(nil),      // 12: pawl.v1.ExportManifestsRequest
 	(*ExportManifestsResponse)(nil),     // 13: pawl.v1.ExportManifestsResponse
-	(*AcknowledgeIncidentRequest)(nil),  // 14: pawl.v1.AcknowledgeIncidentRequest
-	(*AcknowledgeIncidentResponse)(nil), // 15: pawl.v1.AcknowledgeIncidentResponse
-	(*ReleaseIncidentRequest)(nil),      // 16: pawl.v1.ReleaseIncidentRequest
-	(*ReleaseIncidentResponse)(nil),     // 17: pawl.v1.ReleaseIncidentResponse
-	(Mode)(0),                           // 18: pawl.v1.Mode
-	(*UserMode)(nil),                    // 19: pawl.v1.UserMode
-	(*Upstream)(nil),                    // 20: pawl.v1.Upstream
-	(*MissingPermission)(nil),           // 21: pawl.v1.MissingPermission
-	(*UnprotectedResource)(nil),         // 22: pawl.v1.UnprotectedResource
-	(*ReadCounts)(nil),                  // 23: pawl.v1.ReadCounts
-	(*FeedMoves)(nil),                   // 24: pawl.v1.FeedMoves
-	(*CacheStatus)(nil),                 // 25: pawl.v1.CacheStatus
-	(*RollbackStatus)(nil),              // 26: pawl.v1.RollbackStatus
-	(*Session)(nil),                     // 27: pawl.v1.Session
-	(*Event)(nil),                       // 28: pawl.v1.Event
-	(*Incident)(nil),                    // 29: pawl.v1.Incident
+	(*StreamManifestsRequest)(nil),      // 14: pawl.v1.StreamManifestsRequest
+	(*StreamManifestsResponse)(nil),     // 15: pawl.v1.StreamManifestsResponse
+	(*ManifestsSummary)(nil),            // 16: pawl.v1.ManifestsSummary
+	(*AcknowledgeIncidentRequest)(nil),  // 17: pawl.v1.AcknowledgeIncidentRequest
+	(*AcknowledgeIncidentResponse)(nil), // 18: pawl.v1.AcknowledgeIncidentResponse
+	(*ReleaseIncidentRequest)(nil),      // 19: pawl.v1.ReleaseIncidentRequest
+	(*ReleaseIncidentResponse)(nil),     // 20: pawl.v1.ReleaseIncidentResponse
+	(Mode)(0),                           // 21: pawl.v1.Mode
+	(*UserMode)(nil),                    // 22: pawl.v1.UserMode
+	(*Upstream)(nil),                    // 23: pawl.v1.Upstream
+	(*MissingPermission)(nil),           // 24: pawl.v1.MissingPermission
+	(*UnprotectedResource)(nil),         // 25: pawl.v1.UnprotectedResource
+	(*ReadCounts)(nil),                  // 26: pawl.v1.ReadCounts
+	(*FeedMoves)(nil),                   // 27: pawl.v1.FeedMoves
+	(*CacheStatus)(nil),                 // 28: pawl.v1.CacheStatus
+	(*RollbackStatus)(nil),              // 29: pawl.v1.RollbackStatus
+	(*Session)(nil),                     // 30: pawl.v1.Session
+	(*Event)(nil),                       // 31: pawl.v1.Event
+	(*Incident)(nil),                    // 32: pawl.v1.Incident
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
-	18, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
-	19, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
-	20, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
-	21, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
-	22, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
-	23, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
-	24, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
-	25, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
-	26, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
-	27, // 9: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	28, // 10: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	18, // 11: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	18, // 12: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	19, // 13: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	29, // 14: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
-	29, // 15: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
-	29, // 16: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
-	29, // 17: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
-	0,  // 18: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 19: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 20: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 21: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	8,  // 22: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
-	10, // 23: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
-	12, // 24: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
-	14, // 25: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
-	16, // 26: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
-	1,  // 27: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 28: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 29: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 30: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	9,  // 31: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
-	11, // 32: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
-	13, // 33: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
-	15, // 34: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
-	17, // 35: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
-	27, // [27:36] is the sub-list for method output_type
-	18, // [18:27] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	21, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
+	22, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
+	23, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
+	24, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
+	25, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
+	26, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
+	27, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
+	28, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
+	29, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
+	30, // 9: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	31, // 10: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	21, // 11: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	21, // 12: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	22, // 13: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	32, // 14: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
+	32, // 15: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
+	16, // 16: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
+	32, // 17: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
+	32, // 18: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
+	0,  // 19: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 20: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 21: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	6,  // 22: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	8,  // 23: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
+	10, // 24: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
+	12, // 25: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
+	14, // 26: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
+	17, // 27: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
+	19, // 28: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
+	1,  // 29: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 30: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 31: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	7,  // 32: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	9,  // 33: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
+	11, // 34: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
+	13, // 35: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
+	15, // 36: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
+	18, // 37: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
+	20, // 38: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
+	29, // [29:39] is the sub-list for method output_type
+	19, // [19:29] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }
@@ -1188,7 +1407,7 @@ func file_pawl_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_service_proto_rawDesc), len(file_pawl_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

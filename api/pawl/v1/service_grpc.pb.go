@@ -26,6 +26,7 @@ const (
 	StatusService_ListIncidents_FullMethodName       = "/pawl.v1.StatusService/ListIncidents"
 	StatusService_GetIncident_FullMethodName         = "/pawl.v1.StatusService/GetIncident"
 	StatusService_ExportManifests_FullMethodName     = "/pawl.v1.StatusService/ExportManifests"
+	StatusService_StreamManifests_FullMethodName     = "/pawl.v1.StatusService/StreamManifests"
 	StatusService_AcknowledgeIncident_FullMethodName = "/pawl.v1.StatusService/AcknowledgeIncident"
 	StatusService_ReleaseIncident_FullMethodName     = "/pawl.v1.StatusService/ReleaseIncident"
 )
@@ -53,9 +54,11 @@ type StatusServiceClient interface {
 	ListIncidents(ctx context.Context, in *ListIncidentsRequest, opts ...grpc.CallOption) (*ListIncidentsResponse, error)
 	// GetIncident gives one incident's whole account. It waits briefly for a survey that is under way.
 	GetIncident(ctx context.Context, in *GetIncidentRequest, opts ...grpc.CallOption) (*GetIncidentResponse, error)
-	// ExportManifests gives the cached copies of an incident's lost objects, of those that the caller may get. It needs
-	// /pawl/admin.
+	// ExportManifests is StreamManifests with "all" set, in one answer of at most 64 MiB. It needs /pawl/admin.
 	ExportManifests(ctx context.Context, in *ExportManifestsRequest, opts ...grpc.CallOption) (*ExportManifestsResponse, error)
+	// StreamManifests gives the saved copies of an incident's lost objects, of those that the caller may get. It waits
+	// briefly for a rescue that is under way. It needs /pawl/admin.
+	StreamManifests(ctx context.Context, in *StreamManifestsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamManifestsResponse], error)
 	// AcknowledgeIncident lifts an incident's fence and starts a new epoch. Repeating it is harmless. It needs /pawl/admin.
 	AcknowledgeIncident(ctx context.Context, in *AcknowledgeIncidentRequest, opts ...grpc.CallOption) (*AcknowledgeIncidentResponse, error)
 	// ReleaseIncident lets an acknowledged incident's old processes delete what the restore brought back. Repeating it is
@@ -150,6 +153,25 @@ func (c *statusServiceClient) ExportManifests(ctx context.Context, in *ExportMan
 	return out, nil
 }
 
+func (c *statusServiceClient) StreamManifests(ctx context.Context, in *StreamManifestsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamManifestsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &StatusService_ServiceDesc.Streams[1], StatusService_StreamManifests_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamManifestsRequest, StreamManifestsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type StatusService_StreamManifestsClient = grpc.ServerStreamingClient[StreamManifestsResponse]
+
 func (c *statusServiceClient) AcknowledgeIncident(ctx context.Context, in *AcknowledgeIncidentRequest, opts ...grpc.CallOption) (*AcknowledgeIncidentResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AcknowledgeIncidentResponse)
@@ -193,9 +215,11 @@ type StatusServiceServer interface {
 	ListIncidents(context.Context, *ListIncidentsRequest) (*ListIncidentsResponse, error)
 	// GetIncident gives one incident's whole account. It waits briefly for a survey that is under way.
 	GetIncident(context.Context, *GetIncidentRequest) (*GetIncidentResponse, error)
-	// ExportManifests gives the cached copies of an incident's lost objects, of those that the caller may get. It needs
-	// /pawl/admin.
+	// ExportManifests is StreamManifests with "all" set, in one answer of at most 64 MiB. It needs /pawl/admin.
 	ExportManifests(context.Context, *ExportManifestsRequest) (*ExportManifestsResponse, error)
+	// StreamManifests gives the saved copies of an incident's lost objects, of those that the caller may get. It waits
+	// briefly for a rescue that is under way. It needs /pawl/admin.
+	StreamManifests(*StreamManifestsRequest, grpc.ServerStreamingServer[StreamManifestsResponse]) error
 	// AcknowledgeIncident lifts an incident's fence and starts a new epoch. Repeating it is harmless. It needs /pawl/admin.
 	AcknowledgeIncident(context.Context, *AcknowledgeIncidentRequest) (*AcknowledgeIncidentResponse, error)
 	// ReleaseIncident lets an acknowledged incident's old processes delete what the restore brought back. Repeating it is
@@ -231,6 +255,9 @@ func (UnimplementedStatusServiceServer) GetIncident(context.Context, *GetInciden
 }
 func (UnimplementedStatusServiceServer) ExportManifests(context.Context, *ExportManifestsRequest) (*ExportManifestsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExportManifests not implemented")
+}
+func (UnimplementedStatusServiceServer) StreamManifests(*StreamManifestsRequest, grpc.ServerStreamingServer[StreamManifestsResponse]) error {
+	return status.Error(codes.Unimplemented, "method StreamManifests not implemented")
 }
 func (UnimplementedStatusServiceServer) AcknowledgeIncident(context.Context, *AcknowledgeIncidentRequest) (*AcknowledgeIncidentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcknowledgeIncident not implemented")
@@ -378,6 +405,17 @@ func _StatusService_ExportManifests_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StatusService_StreamManifests_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(StreamManifestsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(StatusServiceServer).StreamManifests(m, &grpc.GenericServerStream[StreamManifestsRequest, StreamManifestsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type StatusService_StreamManifestsServer = grpc.ServerStreamingServer[StreamManifestsResponse]
+
 func _StatusService_AcknowledgeIncident_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AcknowledgeIncidentRequest)
 	if err := dec(in); err != nil {
@@ -458,6 +496,11 @@ var StatusService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchEvents",
 			Handler:       _StatusService_WatchEvents_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "StreamManifests",
+			Handler:       _StatusService_StreamManifests_Handler,
 			ServerStreams: true,
 		},
 	},
