@@ -102,8 +102,10 @@ func describeUpstream(u upstream.Status) *pawlv1.Upstream {
 
 func (b backend) Sessions() []*pawlv1.Session {
 	var sessions []*pawlv1.Session
+	processes := b.p.processes.ByUser()
 	for _, info := range b.p.sessions.List() {
-		sessions = append(sessions, describeSession(info, b.p.modes.Observed(info.User)))
+		described := describeSession(info, b.p.modes.Observed(info.User))
+		described.Processes, sessions = describeProcesses(processes[info.User]), append(sessions, described)
 	}
 	return sessions
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -112,7 +113,7 @@ func (p *Proxy) watchThroughCache(x *exchange, r reading) error {
 	}
 	x.served = servedCache
 	return p.stream(x, r.options, header, req.Encoding(), func(w *watcher) error {
-		switch err := watch.Run(x.ctx, cacheSink{w}); {
+		switch err := watch.Run(x.ctx, cacheSink{w, cmp.Or(watch.Revision, r.asked())}); {
 		case errors.Is(err, cache.ErrExpired):
 			return errCacheExpired
 		case errors.Is(err, cache.ErrUnserved):
@@ -129,6 +130,7 @@ func (p *Proxy) takeOver(w *watcher, r reading, watch *cache.Watch) error {
 	if err := w.flush(); err != nil {
 		return err
 	}
+	w.opened(watch.Position())
 	if r.opensWithState() && !r.AllowWatchBookmarks {
 		return p.follow(w, watch.Position())
 	}
@@ -146,10 +148,18 @@ func (p *Proxy) takeOver(w *watcher, r reading, watch *cache.Watch) error {
 	return p.deliver(w, f)
 }
 
-type cacheSink struct{ *watcher }
+type cacheSink struct {
+	*watcher
+	from consistency.Revision
+}
 
 func (s cacheSink) Send(event wire.Event) error { return s.send(event) }
-func (s cacheSink) Flush() error                { return s.flush() }
+
+// Flush is first called after the opening state.
+func (s cacheSink) Flush() error {
+	defer s.opened(s.from)
+	return s.flush()
+}
 
 // shareList gets the answer to a quorum list. The answer's Sent is after x arrived.
 func (p *Proxy) shareList(x *exchange, req *upstream.Request, fetch func(context.Context) (*upstream.Response, error)) (*upstream.Response, error) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/session"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
@@ -74,6 +75,10 @@ type exchange struct {
 	served string
 	// In observe mode: the read would not have been forwarded as it was; it was a list below the floor.
 	wouldUpgrade, stale bool
+
+	visit *process.Visit // of a resource request
+	// resumesLost is set for a read that names a revision which this epoch has not given out.
+	resumesLost bool
 
 	fence  admission
 	report report

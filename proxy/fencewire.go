@@ -5,6 +5,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/process"
 )
 
 // maxLedgers is how many pawls with AnyLedger can share a state directory.
@@ -22,6 +23,8 @@ func (p *Proxy) wireFence() (err error) {
 		return err
 	}
 	p.closers = append(p.closers, func() { _ = config.Ledger.Close() }) // Every write is already on disk.
+	p.processes = process.NewTable(p.oneProcess())
+	config.Processes, p.pods = p.processes, newPodReader(p.upstreams, p.processes)
 	if p.config.Ledger != "" {
 		shared, err := ledger.Dial(p.config.Ledger)
 		if err != nil {

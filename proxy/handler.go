@@ -62,10 +62,13 @@ func (p *Proxy) answer(x *exchange) error {
 		x.session.Touch(x.r.UserAgent(), x.arrived)
 	}
 	if x.info.IsResourceRequest {
-		if err := p.admit(x); err != nil {
+		err := p.admit(x)
+		defer x.fence.close()
+		p.arrive(x, err == nil)
+		defer x.leave()
+		if err != nil {
 			return err
 		}
-		defer x.fence.close()
 	}
 	if x.session != nil && x.kind != kindOther {
 		x.view = x.session.View(x.changes())

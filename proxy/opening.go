@@ -61,6 +61,7 @@ func (p *Proxy) watchFromQuorum(x *exchange, r reading) error {
 		}
 		_ = resp.Body.Close()
 		resp.Head = nil // an idle watch must not keep it
+		w.opened(from)
 		return p.follow(w, from)
 	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/rescue"
 	"github.com/pawl-proxy/pawl/internal/serving"
 	"github.com/pawl-proxy/pawl/internal/session"
@@ -47,6 +48,8 @@ type Proxy struct {
 	identities *identity.Resolver
 	sessions   *session.Table
 	modes      *session.Modes
+	processes  *process.Table
+	pods       podReader
 	streams    streams
 	limits     *limits
 

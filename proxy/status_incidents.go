@@ -30,7 +30,7 @@ func (p *Proxy) describeRollbacks(s *pawlv1.GetStatusResponse) {
 	now := p.guard.Status()
 	s.Rollbacks = &pawlv1.RollbackStatus{
 		Inventory: uint32(now.Objects), ChecksPassed: now.Passed, ChecksFailed: now.Failed,
-		LedgerProblem: now.LedgerError, HeartbeatProblem: now.HeartbeatError,
+		LedgerProblem: now.LedgerError, HeartbeatProblem: now.HeartbeatError, OldProcesses: p.oldProcesses(),
 	}
 	for _, d := range now.Domains {
 		s.Rollbacks.Domains = append(s.Rollbacks.Domains, &pawlv1.Domain{

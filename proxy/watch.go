@@ -82,7 +82,10 @@ func (p *Proxy) relayWatch(x *exchange, r reading) error {
 		return err
 	}
 	defer f.Close()
-	return p.stream(x, r.options, f.Header, f.Encoding, func(w *watcher) error { return p.deliver(w, f) })
+	return p.stream(x, r.options, f.Header, f.Encoding, func(w *watcher) error {
+		w.opened(r.asked())
+		return p.deliver(w, f)
+	})
 }
 
 // watchRequest returns the client's watch as a plain, uncompressed HTTP request.
@@ -160,6 +163,8 @@ func (p *Proxy) relayStream(x *exchange, r reading, req *upstream.Request) error
 		return p.relayUnreadable(x, resp)
 	}
 	return p.stream(x, r.options, resp.Header, resp.Encoding(), func(w *watcher) error {
+		sent, stop := w.relayedOpening(r.options)
+		defer stop()
 		for events := wire.NewEventReader(resp.Body, w.encoding); ; {
 			event, err := events.Next()
 			switch {
@@ -177,12 +182,15 @@ func (p *Proxy) relayStream(x *exchange, r reading, req *upstream.Request) error
 			if err := errors.Join(err, w.flush()); err != nil {
 				return err
 			}
+			sent(event.Meta.InitialEventsEnd)
 		}
 	})
 }
 
 func (p *Proxy) relayUnreadable(x *exchange, resp *upstream.Response) error {
 	p.unprotected(x, unreadableMediaType)
+	x.visit.Begin()
+	x.visit.Opened(0)
 	if wsstream.IsWebSocketRequest(x.r) {
 		_ = resp.Body.Close()
 		return p.tunnel(x)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"golang.org/x/net/websocket"
@@ -27,6 +28,7 @@ type watcher struct {
 	encoding  wire.Encoding
 	bookmarks bool
 	socket    *websocket.Conn // nil over plain HTTP
+	opening   sync.Once       // ends when the client has the state that the watch starts from
 
 	chunk  *[chunkSize]byte // borrowed for buffer while events are queued, so that an idle watcher holds none
 	buffer []byte
@@ -37,6 +39,7 @@ type watcher struct {
 // a *errors.StatusError, that is the last event; any other end is a clean one.
 func (p *Proxy) stream(x *exchange, o options, header http.Header, encoding wire.Encoding, deliver func(*watcher) error) error {
 	w := &watcher{proxy: p, x: x, encoding: encoding, bookmarks: o.AllowWatchBookmarks}
+	x.visit.Begin()
 	if !wsstream.IsWebSocketRequest(x.r) {
 		x.writeHeader(http.StatusOK, header)
 		w.run(deliver)

@@ -26,6 +26,10 @@ func (p *Proxy) write(x *exchange) error {
 	if err := x.readBody(req); err != nil {
 		return err
 	}
+	intent := x.intent(req.Body)
+	if err := p.mayWrite(x, intent); err != nil {
+		return err
+	}
 	req.Peek = wire.MaxObjectSize
 	if x.info.Verb == "deletecollection" {
 		req.Peek = listPeek
@@ -36,6 +40,7 @@ func (p *Proxy) write(x *exchange) error {
 		return err
 	}
 	p.recordWrite(x, req, resp)
+	x.wrote(intent, resp)
 	_ = p.limits.holdAnswer(x, resp.Head) // it refuses no write
 	return x.relay(resp)
 }

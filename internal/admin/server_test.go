@@ -16,7 +16,7 @@ import (
 
 func TestEveryCallNeedsItsRight(t *testing.T) {
 	f := start(t)
-	changes := []string{"SetMode", "ExportManifests", "AcknowledgeIncident"}
+	changes := []string{"SetMode", "ExportManifests", "AcknowledgeIncident", "ReleaseIncident"}
 	for _, method := range pawlv1.StatusService_ServiceDesc.Methods {
 		refusals := map[string]codes.Code{
 			"": codes.Unauthenticated, "wrong": codes.Unauthenticated, "nobody": codes.PermissionDenied, "outage": codes.Unavailable,

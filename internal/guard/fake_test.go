@@ -22,9 +22,10 @@ import (
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
-	"github.com/pawl-proxy/pawl/test/process"
+	testprocess "github.com/pawl-proxy/pawl/test/process"
 )
 
 var (
@@ -75,7 +76,8 @@ func newRig(t *testing.T) *rig {
 	r.Guard, err = New(Config{
 		Pool: pool, Ledger: file, Log: log,
 		Sessions: func(Match) []string { return nil }, OnIncident: func(Change, ledger.Incident) {},
-		OnEpoch: func(Match) {},
+		Processes: process.NewTable(process.One{}),
+		OnEpoch:   func(Match) {},
 	})
 	must(t, err)
 	var running sync.WaitGroup
@@ -86,7 +88,7 @@ func newRig(t *testing.T) *rig {
 		running.Wait()
 		must(t, file.Close())
 	})
-	must(t, process.Poll(t.Context(), func(context.Context) error {
+	must(t, testprocess.Poll(t.Context(), func(context.Context) error {
 		if len(pool.Ready()) == 0 {
 			return errUnanswered
 		}

@@ -3,10 +3,10 @@
 // Each request holds a Pass, through which the guard records what it shows and stops it at a fence. Traffic only raises
 // suspicions. An incident needs a check: reads of the guard's own, judged against records made before they were sent.
 //
-//	pass, observe, vet     what a request does
-//	check, cross, verdict  from a suspicion to evidence
-//	incident, survey       from evidence to an account and an acknowledgement
-//	epoch, poison          what follows an acknowledgement
+//	pass, observe, vet       what a request does
+//	check, cross, verdict    from a suspicion to evidence
+//	incident, survey         from evidence to an account and an acknowledgement
+//	epoch, poison, recovery  what follows an acknowledgement
 //
 // One lock guards all state, and is never held over I/O or a callback.
 package guard
@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
@@ -43,6 +44,8 @@ type Config struct {
 	Policy    Policy
 	// Sessions names the sessions that have seen any of the resources.
 	Sessions func(Match) []string
+	// Processes learn of each incident while its fence is up, and add to its account.
+	Processes *process.Table
 	// OnEpoch must forget the floors and caches of the resources before it returns.
 	OnEpoch func(Match)
 	// OnIncident is told of each change of an incident.
@@ -66,6 +69,7 @@ type Guard struct {
 	records      records
 	incidents    []ledger.Incident // by id
 	unsaved      map[incidentKey]bool
+	untold       bool // the processes have yet to learn of a change to the incidents
 	passes       map[*Pass]struct{}
 	standings    map[standingKey]*standing
 	denied       map[right]time.Time // when pawl's own credential was refused
@@ -85,6 +89,7 @@ func New(config Config) (*Guard, error) {
 		g.stop()
 		return nil, err
 	}
+	g.followProcesses()
 	return g, nil
 }
 

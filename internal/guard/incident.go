@@ -125,6 +125,7 @@ func (g *Guard) amend(account ledger.Incident) ledger.Incident {
 // publish amends an incident and saves it.
 func (g *Guard) publish(account ledger.Incident) (whole ledger.Incident) {
 	g.locked(func() { g.amend(account) })
+	g.followProcesses()
 	g.saveIncidents()
 	g.locked(func() { whole = g.incident(keyOf(account)) })
 	return whole
@@ -141,6 +142,7 @@ func (g *Guard) absorb(account ledger.Incident) ledger.Incident {
 		incidents = append(incidents, account)
 	}
 	g.incidents, _ = ledger.Retain(incidents)
+	g.untold = true
 	if !account.Same(before) || len(account.Lost) != len(before.Lost) || account.Returned != before.Returned {
 		d := g.domain(account.Domain)
 		d.history, d.retest = historyOf(g.incidents, d.name), time.Now()
@@ -213,9 +215,7 @@ func (g *Guard) Release(ctx context.Context, id uint64, by string) (ledger.Incid
 	if err != nil {
 		return incident, err
 	}
-	incident = g.publish(incident)
-	g.followIncidents()
-	return incident, nil
+	return g.publish(incident), nil
 }
 
 // followIncidents brings fences and epochs in line with the incidents, whoever opened or acknowledged them.
@@ -234,15 +234,17 @@ func (g *Guard) followIncidents() {
 		case incident.Open():
 			d.open = incident.ID // A shared journal may have given it another id.
 		default:
-			d.shown = max(d.shown, incident.HighWater)
-			g.renew(d, forgetRecords)
-			d.Epoch = incident.Epoch + 1
 			if d.open != 0 {
-				d.open = 0
 				acknowledged = append(acknowledged, incident)
 			}
+			// Another replica may have opened and acknowledged it since the last look. Old processes are found behind a fence.
+			d.open, d.shown = incident.ID, max(d.shown, incident.HighWater)
+			g.exchangeAccounts()
+			g.renew(d, forgetRecords)
+			d.Epoch, d.open = incident.Epoch+1, 0
 		}
 	}
+	g.exchangeAccounts()
 	g.mu.Unlock()
 	g.turning.Unlock()
 	for _, incident := range acknowledged {

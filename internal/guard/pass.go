@@ -175,8 +175,7 @@ func (p *Pass) WatchFrom(ctx context.Context, from consistency.Revision) error {
 	}
 	p.g.mu.Lock()
 	defer p.g.mu.Unlock()
-	s := p.g.scope(p.resource())
-	if p.from = from; from <= s.boundary() && !p.g.positions.given.has(p.position(s, from)) {
+	if p.from = from; p.mayBeLost(from) {
 		return ErrNewEpoch
 	}
 	return nil

@@ -68,6 +68,7 @@ func (g *Guard) load() error {
 
 // save writes what has changed. What cannot be written stays in memory, where it still protects, for the next attempt.
 func (g *Guard) save() {
+	g.followProcesses()
 	if g.config.Shared == nil {
 		g.saveIncidents()
 	}

@@ -1,8 +1,10 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -81,7 +83,23 @@ func (s *survey) run(ctx context.Context, account ledger.Incident) ledger.Incide
 		}
 	}
 	account.Gaps = s.gaps(account.Lost, len(left), intact >= enoughIntact)
+	if intact >= enoughIntact {
+		left = nil
+	}
+	account.Incomplete = s.incomplete(left)
 	return account
+}
+
+// incomplete returns the resources in which the survey may have missed a loss.
+func (s *survey) incomplete(unexamined []record) []ledger.Resource {
+	if s.full {
+		return []ledger.Resource{ledger.AnyResource}
+	}
+	missed := maps.Clone(s.unread)
+	for _, known := range unexamined {
+		missed[known.Resource]++
+	}
+	return slices.SortedFunc(maps.Keys(missed), func(a, b ledger.Resource) int { return cmp.Compare(a.String(), b.String()) })
 }
 
 // widened is where to go on when a target has stopped answering.

@@ -42,7 +42,7 @@ type Resolver struct {
 	options      Options
 	certificates authenticator.Request
 
-	names    *cache.LRUExpireCache // Key to user name
+	names    *cache.LRUExpireCache // Key to Origin
 	verdicts *cache.LRUExpireCache // verdict key to bool
 	reviews  singleflight.Group
 }
@@ -62,6 +62,22 @@ type Caller struct {
 	Credential
 	// User names the caller's session. It is empty until an apiserver has authenticated the caller.
 	User string
+	// Origin is who the caller is without the impersonation that it asks for. It is set together with User.
+	Origin Origin
+
+	presented *Credential // without the impersonation, while that has yet to be reviewed
+}
+
+// An Origin is who a credential belongs to.
+type Origin struct {
+	User string
+	// Pod is the one that the token is bound to, if any.
+	Pod Pod
+}
+
+// A Pod is one that a token is bound to.
+type Pod struct {
+	Namespace, Name, UID string
 }
 
 // Resolve returns the caller of a request. User is set only if it is already known: see Authenticate.
@@ -71,12 +87,19 @@ func (r *Resolver) Resolve(req *http.Request) (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	if asked := impersonation(req.Header); len(asked) > 0 {
-		if credential, err = r.impersonate(req.Context(), credential, asked); err != nil {
-			return Caller{}, err
-		}
+	asked := impersonation(req.Header)
+	if len(asked) == 0 {
+		return r.recall(credential), nil
 	}
-	return r.recall(credential), nil
+	impersonating, err := r.impersonate(req.Context(), credential, asked)
+	if err != nil {
+		return Caller{}, err
+	}
+	caller, origin := r.recall(impersonating), r.recall(credential)
+	if caller.Origin = origin.Origin; caller.User == "" || origin.User == "" {
+		return Caller{Credential: impersonating, presented: new(credential)}, nil
+	}
+	return caller, nil
 }
 
 // ResolveToken returns the caller that presents a bearer token and nothing else.

@@ -9,6 +9,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 )
 
@@ -22,18 +23,32 @@ func (r *Resolver) Authenticate(ctx context.Context, caller Caller) (Caller, err
 	if caller.User != "" {
 		return caller, nil
 	}
-	key := caller.Key()
-	name, err := shared(ctx, &r.reviews, string(key[:]), func(ctx context.Context) (string, error) {
-		name, err := r.reviewName(ctx, caller.Credential)
-		if err == nil {
-			r.names.Add(key, name, nameTTL)
-		}
-		return name, err
-	})
+	known, err := r.review(ctx, caller.Credential)
+	if err == nil && caller.presented != nil {
+		var origin Caller
+		origin, err = r.review(ctx, *caller.presented)
+		known.Origin = origin.Origin
+	}
 	if err != nil {
 		return caller, err
 	}
-	return named(caller.Credential, name), nil
+	return known, nil
+}
+
+// review returns the caller of one credential, from memory if it can.
+func (r *Resolver) review(ctx context.Context, credential Credential) (Caller, error) {
+	if caller := r.recall(credential); caller.User != "" {
+		return caller, nil
+	}
+	key := credential.Key()
+	origin, err := shared(ctx, &r.reviews, string(key[:]), func(ctx context.Context) (Origin, error) {
+		origin, err := r.reviewOrigin(ctx, credential)
+		if err == nil {
+			r.names.Add(key, origin, nameTTL)
+		}
+		return origin, err
+	})
+	return named(credential, origin), err
 }
 
 // Forget records that an apiserver has rejected a credential.
@@ -44,35 +59,44 @@ func (r *Resolver) Forget(credential Credential) {
 func (r *Resolver) recall(credential Credential) Caller {
 	credential.key = new(credential.Key())
 	remembered, _ := r.names.Get(*credential.key)
-	if name, ok := remembered.(string); ok {
-		return named(credential, name)
+	if origin, ok := remembered.(Origin); ok {
+		return named(credential, origin)
 	}
 	return Caller{Credential: credential}
 }
 
-func named(credential Credential, name string) Caller {
+func named(credential Credential, origin Origin) Caller {
 	// An anonymous request retires its connection even when it is allowed.
-	credential.proven = credential.own || !credential.anonymous() && name != user.Anonymous
-	return Caller{Credential: credential, User: name}
+	credential.proven = credential.own || !credential.anonymous() && origin.User != user.Anonymous
+	return Caller{Credential: credential, User: origin.User, Origin: origin}
 }
 
-func (r *Resolver) reviewName(ctx context.Context, credential Credential) (string, error) {
+func (r *Resolver) reviewOrigin(ctx context.Context, credential Credential) (Origin, error) {
 	review := &authenticationv1.SelfSubjectReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: "authentication.k8s.io/v1", Kind: "SelfSubjectReview"},
 	}
 	err := post(ctx, r.options.Transport(credential), "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
 	switch {
 	case err == nil && review.Status.UserInfo.Username != "":
-		return review.Status.UserInfo.Username, nil
+		return Origin{User: review.Status.UserInfo.Username, Pod: podOf(review.Status.UserInfo)}, nil
 	case err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
-		return "", err
+		return Origin{}, err
 	case credential.anonymous(), apierrors.IsForbidden(err) && refusedAnonymous(err):
-		return user.Anonymous, nil
+		return Origin{User: user.Anonymous}, nil
 	default:
 		// Authenticated, but by an apiserver older than 1.28 or one that will not say as whom.
 		key := credential.Key()
-		return "credential:" + hex.EncodeToString(key[:16]), nil
+		return Origin{User: "credential:" + hex.EncodeToString(key[:16])}, nil
 	}
+}
+
+func podOf(u authenticationv1.UserInfo) Pod {
+	namespace, _, err := serviceaccount.SplitUsername(u.Username)
+	names, uids := u.Extra[serviceaccount.PodNameKey], u.Extra[serviceaccount.PodUIDKey]
+	if err != nil || len(names) != 1 || len(uids) != 1 {
+		return Pod{}
+	}
+	return Pod{Namespace: namespace, Name: names[0], UID: uids[0]}
 }
 
 // refusedAnonymous reports whether a 403 shows that the apiserver ignored the

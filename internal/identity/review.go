@@ -59,7 +59,7 @@ func post[R authenticationv1.SelfSubjectReview | authorizationv1.SelfSubjectAcce
 
 // shared runs one review for all the requests that need it at the same time.
 // It outlives the request that started it, because others may be waiting.
-func shared[T string | bool](ctx context.Context, group *singleflight.Group, key string, review func(context.Context) (T, error)) (T, error) {
+func shared[T Origin | bool](ctx context.Context, group *singleflight.Group, key string, review func(context.Context) (T, error)) (T, error) {
 	results := group.DoChan(key, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 		defer cancel()

@@ -39,6 +39,7 @@ type requestMetrics struct {
 	duration  metric.Float64Histogram
 	failovers metric.Int64Counter
 	incidents metric.Int64Counter
+	refusals  metric.Int64Counter
 
 	// Building labels would cost more than counting, so they are kept. Each part of the key has few values.
 	mu     sync.RWMutex
@@ -65,8 +66,12 @@ func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
 		metric.WithDescription("Requests that left an upstream or a connection for another."))
 	incidents, incidentsErr := meter.Int64Counter("pawl_incidents_total",
 		metric.WithDescription("Incidents that opened while this pawl ran."))
-	m := &requestMetrics{count: count, duration: duration, failovers: failovers, incidents: incidents, labels: map[requestKind]requestLabels{}}
-	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr)
+	refusals, refusalsErr := meter.Int64Counter("pawl_refused_writes_total",
+		metric.WithDescription("Writes of old processes that pawl refused, or in observe mode would have."))
+	m := &requestMetrics{
+		count: count, duration: duration, failovers: failovers, incidents: incidents, refusals: refusals, labels: map[requestKind]requestLabels{},
+	}
+	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr, refusalsErr)
 }
 
 // Record counts a request, and describes it in the span that Trace put in ctx.
@@ -99,6 +104,15 @@ func (t *Telemetry) RecordFailover(upstream, reason string) {
 // RecordIncident counts an incident that has opened.
 func (t *Telemetry) RecordIncident(domain string) {
 	t.requests.incidents.Add(context.Background(), 1, with("domain", domain))
+}
+
+// RecordRefusal counts a write that was refused, or that observe mode let through.
+func (t *Telemetry) RecordRefusal(reason string, observed bool) {
+	mode := "enforce"
+	if observed {
+		mode = "observe"
+	}
+	t.requests.refusals.Add(context.Background(), 1, with("reason", reason, "mode", mode))
 }
 
 func (m *requestMetrics) labelsOf(kind requestKind) requestLabels {

@@ -63,6 +63,14 @@ var statusMetrics = []statusMetric{
 		eachDomain(func(d *pawlv1.Domain) float64 { return truth(d.GetOpenIncident() != 0) })},
 	{"pawl_poisoned_upstreams", "Upstreams that hold history which the domain has lost.",
 		eachDomain(func(d *pawlv1.Domain) float64 { return float64(len(d.GetPoisoned())) })},
+	{"pawl_old_processes", "Processes that were shown a lost history, by what they may not do.", func(s *pawlv1.GetStatusResponse, o observe) {
+		var writes, deletes float64
+		for _, old := range s.GetRollbacks().GetOldProcesses() {
+			writes, deletes = writes+truth(old.GetWritesRefused()), deletes+truth(old.GetDeletesRefused())
+		}
+		o(writes, "refused", "writes")
+		o(deletes, "refused", "deletes")
+	}},
 	{"pawl_last_check_timestamp_seconds", "When a check of the domain last passed; 0 if none has.",
 		eachDomain(func(d *pawlv1.Domain) float64 { return float64(d.GetLastCheck().GetSeconds()) })},
 	{"pawl_rollback_checks_total", "Checks for rollbacks, by whether they got an answer.", func(s *pawlv1.GetStatusResponse, o observe) {

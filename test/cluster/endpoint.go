@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -17,6 +18,15 @@ type Endpoint struct {
 	URL string
 	// CA verifies it, in PEM.
 	CA []byte
+	// dialer is set by From.
+	dialer *net.Dialer
+}
+
+// From returns the endpoint as reached from 127.0.1.host, so that its clients are another process to a pawl. A
+// kubeconfig cannot say that.
+func (e Endpoint) From(host byte) Endpoint {
+	e.dialer = &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 1, host)}}
+	return e
 }
 
 // Addr is the host and port.
@@ -24,7 +34,7 @@ func (e Endpoint) Addr() string { return strings.TrimPrefix(e.URL, "https://") }
 
 // Config has no rate limit and prints no warnings. Every client made from it has a connection of its own.
 func (e Endpoint) Config(as Credential) *rest.Config {
-	return &rest.Config{
+	config := &rest.Config{
 		Host:            e.URL,
 		BearerToken:     as.Token,
 		TLSClientConfig: rest.TLSClientConfig{CAData: e.CA, CertData: as.Cert, KeyData: as.Key},
@@ -33,6 +43,10 @@ func (e Endpoint) Config(as Credential) *rest.Config {
 		// client-go shares a transport among equal configs, unless they have a proxy function.
 		Proxy: http.ProxyURL((*url.URL)(nil)),
 	}
+	if e.dialer != nil {
+		config.Dial = e.dialer.DialContext
+	}
+	return config
 }
 
 // Client is a typed client on a new connection.

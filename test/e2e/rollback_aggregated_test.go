@@ -29,7 +29,7 @@ func TestRollbackOfAnAggregatedAPIFencesOnlyItsGroup(t *testing.T) {
 	}
 	fooled, operators := startWidgetOperator(t, c, forgetful, direct), map[*guarded]widgetOperator{}
 	for _, p := range pawls {
-		operators[p] = startWidgetOperator(t, c, forgetful, p.Endpoint)
+		operators[p] = startWidgetOperator(t, c, forgetful, p.From(1))
 		shelfOf(p.Endpoint, opaque.Widgets, "Widget", operators[p].namespace).create(t, "lost")
 	}
 
@@ -55,12 +55,17 @@ func TestRollbackOfAnAggregatedAPIFencesOnlyItsGroup(t *testing.T) {
 			t.Errorf("the group with opaque revisions lists %v, %v", listed, err)
 		}
 		o.awaitSecrets(t, 2)
+		// Its informer holds the lost widgets, whichever API it would act on.
+		wantLocked(t, o.secrets.Delete(t.Context(), "a", metav1.DeleteOptions{}), "until the incident is acknowledged")
 
 		// What is put back before the acknowledgement is never missed.
 		storage := shelfOf(direct, forgetful.Widgets, "Widget", o.namespace)
 		storage.create(t, "a")
 		p.ack(t, incident, false)
 		o.informer.awaitEqual(t, storage)
+		wantLocked(t, o.secrets.Delete(t.Context(), "a", metav1.DeleteOptions{}), "may not write")
+		awaitWrite(t, o.secrets, "a")
+		o.resync(t)
 		o.awaitSecrets(t, 1)
 		adminWant(t, p.Pawl, "status", "widgets.opaque.example.com")
 		p.wantIncidents(t, 1)

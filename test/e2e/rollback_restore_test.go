@@ -61,6 +61,7 @@ type bystander struct {
 	*guarded
 	namespace         string
 	through           shelf
+	later             cluster.Endpoint // for a process that starts after the acknowledgement
 	connected, cutOff *follower
 	beforeTheRestore  map[string]string
 	incident          *pawlv1.Incident
@@ -85,7 +86,7 @@ func TestRollbackEveryRestoreOpensOneIncident(t *testing.T) {
 func (r restore) play(t *testing.T, c *cluster.Cluster, pawls map[string]*guarded, count int) {
 	bystanders := map[string]*bystander{}
 	for name, p := range pawls {
-		bystanders[name] = newBystander(t, c, p)
+		bystanders[name] = newBystander(t, c, p, byte(count))
 	}
 	snapshot := snapshotOf(t, c.Etcd)
 	concurrently(t, bystanders, func(t *testing.T, b *bystander) { b.change(t, r.unseen) })
@@ -115,12 +116,12 @@ func (r restore) play(t *testing.T, c *cluster.Cluster, pawls map[string]*guarde
 	})
 }
 
-func newBystander(t *testing.T, c *cluster.Cluster, p *guarded) *bystander {
-	b := &bystander{guarded: p, namespace: newNamespace(t, c)}
-	b.through = configMapShelf(p.Endpoint, b.namespace)
+func newBystander(t *testing.T, c *cluster.Cluster, p *guarded, round byte) *bystander {
+	b := &bystander{guarded: p, namespace: newNamespace(t, c), later: p.From(round + 1)}
+	b.through = configMapShelf(p.From(round), b.namespace)
 	b.through.create(t, "kept", "updated", "deleted")
 	// One session, as two replicas of an operator are. A plain restore gives one the revisions that the other has lost.
-	b.connected, b.cutOff = b.through.follow(t), configMapShelf(p.Endpoint, b.namespace).follow(t)
+	b.connected, b.cutOff = b.through.follow(t), configMapShelf(p.From(round), b.namespace).follow(t)
 	return b
 }
 
@@ -194,9 +195,9 @@ func (b *bystander) wantRecovery(t *testing.T, r restore, c *cluster.Cluster) {
 		return
 	}
 	// The new epoch's watches are live, and are not made to list again.
-	b.through.update(t, "updated")
+	configMapShelf(b.later, b.namespace).update(t, "updated")
 	b.connected.awaitEqual(t, storage)
-	client := connect(t, b.Endpoint, cluster.Admin)
+	client := connect(t, b.later, cluster.Admin)
 	from := revisionOf(t, client.succeed(t, rawRequest{path: b.path()}))
 	client.succeed(t, post(b.path(), `{"metadata": {`+stepMetadata(7)+`}}`))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

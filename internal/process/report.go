@@ -1,0 +1,88 @@
+package process
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/pawl-proxy/pawl/internal/ledger"
+)
+
+// Info describes a process.
+type Info struct {
+	Name    string
+	Exact   bool
+	Watches int
+	Seen    time.Time
+}
+
+// ByUser lists each user's processes, by name.
+func (t *Table) ByUser() map[string][]Info {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	byUser := map[string][]Info{}
+	for _, p := range t.processes {
+		for user := range p.users {
+			byUser[user] = append(byUser[user], Info{Name: p.name, Exact: p.exact, Watches: p.view.open, Seen: p.seen})
+		}
+	}
+	for _, processes := range byUser {
+		slices.SortFunc(processes, func(a, b Info) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	return byUser
+}
+
+// Old describes a process that an incident still limits.
+type Old struct {
+	ledger.OldProcess
+	Incident                      uint64
+	WritesRefused, DeletesRefused bool
+	// Awaited are the collections that it has yet to list again.
+	Awaited     []string
+	Refusals    uint64
+	LastRefusal string
+}
+
+// Old lists the old processes by incident and name. It leaves out those that have been silent since long after the
+// acknowledgement, which have ended or gone to another replica. Their limits stand if they return.
+func (t *Table) Old() (olds []Old) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	for _, r := range t.recoveries {
+		for _, o := range r.olds {
+			stale, _ := r.stale(o, now)
+			if o.Restarted || !stale && !r.limitsDeletes() || t.silent(r, o, now) {
+				continue
+			}
+			olds = append(olds, Old{
+				OldProcess: o.OldProcess, Incident: r.ID, WritesRefused: stale, DeletesRefused: r.limitsDeletes(),
+				Awaited: describeAll(o.awaited(now)), Refusals: o.refusals, LastRefusal: o.lastRefusal,
+			})
+		}
+	}
+	slices.SortFunc(olds, func(a, b Old) int { return cmp.Or(cmp.Compare(a.Incident, b.Incident), cmp.Compare(a.Name, b.Name)) })
+	return olds
+}
+
+func (t *Table) silent(r *recovery, o *old, now time.Time) bool {
+	if r.fenced() {
+		return false
+	}
+	if p := t.processes[o.Name]; p != nil && (p.view.open > 0 || now.Sub(p.seen) < askAgain) {
+		return false
+	}
+	return now.Sub(r.Ack.Time) > askAgain
+}
+
+// RestartCommand returns a shell command that restarts a process, or "" if there is none. An authenticator may name a
+// pod as it likes, and a name that Kubernetes would not take must not reach a shell.
+func RestartCommand(p ledger.OldProcess) string {
+	if len(validation.IsDNS1123Label(p.Pod.Namespace))+len(validation.IsDNS1123Subdomain(p.Pod.Name)) > 0 || p.Parent != "" {
+		return ""
+	}
+	return fmt.Sprintf("kubectl --namespace %s delete pod %s", p.Pod.Namespace, p.Pod.Name)
+}
