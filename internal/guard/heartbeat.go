@@ -20,6 +20,14 @@ import (
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
+const heartbeatHolder = "pawl"
+
+// A beat is one write of the heartbeat.
+type beat struct {
+	consistency.Sighting
+	renewed time.Time
+}
+
 // A Heartbeat names the Lease that this replica updates. The zero value is none.
 type Heartbeat struct{ namespace, name string }
 
@@ -46,7 +54,7 @@ func (g *Guard) beat() {
 	if fenced {
 		return
 	}
-	var written consistency.Sighting
+	var written beat
 	var err error
 	if last.Exists() {
 		written, err = g.writeHeartbeat(last)
@@ -56,7 +64,11 @@ func (g *Guard) beat() {
 	}
 	g.locked(func() {
 		if written.Exists() && g.core.open == 0 && !g.core.since.After(begun) {
-			g.records.heartbeat = ledger.Object{Ref: g.config.Heartbeat.ref(), Sighting: written}
+			g.records.heartbeat = ledger.Object{Ref: g.config.Heartbeat.ref(), Sighting: written.Sighting}
+			if written.UID != last.UID {
+				g.core.Beats = nil
+			}
+			g.core.Beats = withBeat(g.core.Beats, written.renewed, time.Now().UTC())
 			g.core.shown, g.records.changed = max(g.core.shown, written.Revision), true
 		}
 		g.report(&g.tally.heartbeat, "the heartbeat", err)
@@ -70,7 +82,7 @@ func displaced(err error) bool {
 }
 
 // reclaimHeartbeat takes over a Lease that is missing or edited, but only once the other checks have had their look.
-func (g *Guard) reclaimHeartbeat(last consistency.Sighting, begun time.Time) (written consistency.Sighting, err error) {
+func (g *Guard) reclaimHeartbeat(last consistency.Sighting, begun time.Time) (written beat, err error) {
 	ref := g.config.Heartbeat.ref()
 	got, err := g.screened(g.core, target{}).get(g.ctx, ref)
 	if err != nil {
@@ -96,11 +108,11 @@ func (g *Guard) reclaimHeartbeat(last consistency.Sighting, begun time.Time) (wr
 
 // writeHeartbeat replaces exactly the given Lease, or creates one. A patch, or an update without the UID, would
 // succeed on restored storage and so hide the restore.
-func (g *Guard) writeHeartbeat(over consistency.Sighting) (consistency.Sighting, error) {
-	ref, method := g.config.Heartbeat.ref(), http.MethodPost
+func (g *Guard) writeHeartbeat(over consistency.Sighting) (beat, error) {
+	ref, method, now := g.config.Heartbeat.ref(), http.MethodPost, time.Now().UTC().Truncate(time.Microsecond)
 	lease := coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("pawl"), RenewTime: new(metav1.NowMicro())},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new(heartbeatHolder), RenewTime: new(metav1.NewMicroTime(now))},
 	}
 	to := ref
 	if to.Name = ""; over.Exists() {
@@ -108,7 +120,7 @@ func (g *Guard) writeHeartbeat(over consistency.Sighting) (consistency.Sighting,
 	}
 	body, err := json.Marshal(lease)
 	if err != nil {
-		return consistency.Sighting{}, err
+		return beat{}, err
 	}
 	screen := g.screened(g.core, target{}).screen
 	request := newRequest(identity.Own())
@@ -124,7 +136,7 @@ func (g *Guard) writeHeartbeat(over consistency.Sighting) (consistency.Sighting,
 		err = decode(response, &written)
 	}
 	if err != nil {
-		return consistency.Sighting{}, fmt.Errorf("cannot write the Lease %s: %w", ref.Path(), err)
+		return beat{}, fmt.Errorf("cannot write the Lease %s: %w", ref.Path(), err)
 	}
-	return written.sighting(), nil
+	return beat{written.sighting(), now}, nil
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-// maxIdentity bounds the bytes of an object's namespace, name and UID in the inventory.
-const maxIdentity = 512
+// maxIdentity bounds the bytes of an object's namespace, name and UID in the inventory. A check puts the name in a URL,
+// at up to three times its length, and balancers refuse URLs from 8 KiB on.
+const maxIdentity = 2048
 
 // A Source says what an observation is worth. No revision that a client chose, or that a dry run echoes, may be observed.
 type Source int
@@ -99,6 +100,9 @@ func (p *Pass) take(home *domain, meta wire.Meta, revision consistency.Revision,
 	}
 	if home == p.g.events || !addressable(meta) || p.g.isSentinel(object.Key) {
 		records.raise(p.ref, revision, time.Now())
+		if home != p.g.events && len(meta.Namespace)+len(meta.Name)+len(meta.UID) > maxIdentity {
+			p.g.noteUnrecorded(home, p.resource())
+		}
 		return
 	}
 	known, _ := records.find(object.Key)

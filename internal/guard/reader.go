@@ -67,6 +67,18 @@ func (r reader) list(ctx context.Context, ref ledger.Ref, at depth) (answer repl
 	return answer, err
 }
 
+// fetch is a quorum get into a JSON value.
+func (r reader) fetch(ctx context.Context, ref ledger.Ref, accept string, into any) (found bool, err error) {
+	err = r.try(ctx, "get", ref, func(l line) error {
+		_, err := l.fetch(ctx, objectURL(ref, quorum.query()), accept, l.vet(false), into)
+		return err
+	})
+	if errors.Is(err, errAbsent) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // try runs probes with pawl's own credential and then with borrowed ones, until one is not refused.
 func (r reader) try(ctx context.Context, verb string, ref ledger.Ref, probes func(line) error) error {
 	g, needed := r.g, r.g.rightTo(verb, ref.Key)

@@ -15,6 +15,8 @@ import (
 const (
 	maxObjects   = 100_000
 	maxResources = 2048
+	// slotSize is how many bytes of namespace, name and UID count as one object towards the limit.
+	slotSize = 512
 )
 
 // records is the ledger's records in memory. It is guarded by the guard's lock.
@@ -23,7 +25,8 @@ type records struct {
 	cluster   consistency.Sighting
 	heartbeat ledger.Object
 	count     int
-	limit     int
+	// slots is count, with a long name counted several times. It stays within limit.
+	slots, limit int
 
 	// What the next batch must write: these objects, or all if rewrite is set, and the summary.
 	dirty   map[ledger.Key]struct{}
@@ -42,6 +45,7 @@ type resource struct {
 	unlisted time.Time
 
 	objects    map[objectName]*entry
+	slots      int
 	live, gone *btree.BTreeG[*entry] // by revision
 }
 
@@ -54,7 +58,10 @@ type entry struct {
 	version string
 	state   ledger.State
 	seen    time.Time // zero if before this process
+	noted   int64     // as in ledger.Object
 }
+
+func (e *entry) slots() int { return 1 + (len(e.namespace)+len(e.name)+len(e.UID))/slotSize }
 
 // A record is a copy of an entry, for use outside the lock.
 type record struct {
@@ -86,7 +93,7 @@ func (r *resource) tree(e *entry) *btree.BTreeG[*entry] {
 
 func (r *resource) record(e *entry) record {
 	ref := ledger.Ref{Key: ledger.Key{Resource: r.Resource, Namespace: e.namespace, Name: e.name}, Version: e.version}
-	return record{ledger.Object{Ref: ref, Sighting: e.Sighting, State: e.state}, e.seen}
+	return record{ledger.Object{Ref: ref, Sighting: e.Sighting, State: e.state, Noted: e.noted}, e.seen}
 }
 
 // raise records a revision of the collection that ref is in.
@@ -117,7 +124,7 @@ func (s *records) find(key ledger.Key) (record, bool) {
 	return record{}, false
 }
 
-// put records an object, whatever was known of it.
+// put records an object, whatever was known of it. now is zero for one that comes from the ledger.
 func (s *records) put(object ledger.Object, now time.Time) {
 	r, name := s.raise(object.Ref, object.Revision, now), objectName{object.Namespace, object.Name}
 	e := r.objects[name]
@@ -126,25 +133,35 @@ func (s *records) put(object ledger.Object, now time.Time) {
 		r.objects[name] = e
 		s.count++
 	} else {
-		r.tree(e).Delete(e)
+		s.unlink(r, e)
 	}
-	e.Sighting, e.version, e.state, e.seen = object.Sighting, object.Version, object.State, now
+	e.Sighting, e.version, e.state, e.seen, e.noted = object.Sighting, object.Version, object.State, now, object.Noted
+	if !now.IsZero() {
+		e.noted = now.UnixMilli() + 1 // Rounded up, since it serves as "no later than".
+	}
 	r.tree(e).Set(e)
+	r.slots, s.slots = r.slots+e.slots(), s.slots+e.slots()
 	s.touch(object.Key)
-	if s.count > s.limit {
+	for s.slots > s.limit {
 		s.evict()
 	}
 }
 
+// unlink takes an entry out of its tree, and gives back its slots.
+func (s *records) unlink(r *resource, e *entry) {
+	r.tree(e).Delete(e)
+	r.slots, s.slots = r.slots-e.slots(), s.slots-e.slots()
+}
+
 // evict forgets the least recently changed objects of the largest resource, so that one resource cannot crowd out the rest.
 func (s *records) evict() {
-	r := slices.MaxFunc(slices.Collect(maps.Values(s.resources)), func(a, b *resource) int { return cmp.Compare(len(a.objects), len(b.objects)) })
+	r := slices.MaxFunc(slices.Collect(maps.Values(s.resources)), func(a, b *resource) int { return cmp.Compare(a.slots, b.slots) })
 	for range min(len(r.objects), 1+s.limit/1000) {
 		oldest, _ := r.live.Min()
 		if gone, ok := r.gone.Min(); ok && (oldest == nil || gone.Revision < oldest.Revision || r.gone.Len() > r.live.Len()) {
 			oldest = gone
 		}
-		r.tree(oldest).Delete(oldest)
+		s.unlink(r, oldest)
 		delete(r.objects, oldest.objectName)
 		s.count--
 		s.touch(r.record(oldest).Key)
@@ -153,7 +170,7 @@ func (s *records) evict() {
 
 func (s *records) drop(r *resource) {
 	delete(s.resources, r.Resource)
-	s.count -= len(r.objects)
+	s.count, s.slots = s.count-len(r.objects), s.slots-r.slots
 	for _, e := range r.objects {
 		s.touch(r.record(e).Key)
 	}

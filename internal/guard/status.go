@@ -43,6 +43,8 @@ type DomainStatus struct {
 	LastCheck time.Time
 	// Poisoned lists the upstreams that hold a lost history.
 	Poisoned []string
+	// NoneClean is set if there are such upstreams, and no other can serve lists and watches.
+	NoneClean bool
 	// Unprotected says why the domain is not guarded, or is empty.
 	Unprotected string
 }
@@ -52,6 +54,7 @@ type tally struct {
 	passed, failed                        uint64
 	records, incidents, shared, heartbeat string
 	recordsTried                          time.Time
+	watches                               census
 }
 
 // report keeps an error for the status, and logs when failing starts and ends. The caller holds g.mu.
@@ -72,6 +75,7 @@ func (g *Guard) report(slot *string, what string, err error) {
 func (g *Guard) tallyCheck(d *domain, at target, err error) {
 	if err == nil {
 		g.tally.passed++
+		g.noteWatches(d)
 		return
 	}
 	g.tally.failed++
@@ -100,6 +104,7 @@ func (g *Guard) Status() Status {
 			Name: d.name, Epoch: d.Epoch, Incident: d.open, HighWater: d.shown, LastCheck: d.lastGood,
 			Poisoned: g.poisoned(d), Unprotected: d.unprotected,
 		}
+		domain.NoneClean = len(domain.Poisoned) > 0 && !g.anyClean(d)
 		if d != g.events && g.follows(d) {
 			domain.Incident = cmp.Or(d.open, g.core.open)
 		}
@@ -160,15 +165,17 @@ func (g *Guard) warnings(incident ledger.Incident) (warnings []string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	d := g.domain(incident.Domain)
+	// They may hold the last copy of what was lost, and only the account knows whether it has been saved.
+	wait := fmt.Sprintf("restart none until \"pawl incidents show %d\" says that the rescue is over", incident.ID)
 	switch urls := strings.Join(g.poisoned(d), ", "); {
 	case urls == "":
 	case g.anyClean(d):
-		warnings = append(warnings, fmt.Sprintf("restart the apiservers at %s: they hold the lost history, and pawl routes round them", urls))
+		warnings = append(warnings, fmt.Sprintf("the apiservers at %s hold the lost history, and pawl routes round them; %s", urls, wait))
 	case g.latest(d).Ack.AllowPoisoned:
-		warnings = append(warnings, fmt.Sprintf("no apiserver is clean: until one at %s is restarted, lists and watches may show lost objects", urls))
+		warnings = append(warnings, fmt.Sprintf("no apiserver is clean: until one at %s is restarted, lists and watches may show lost objects; %s", urls, wait))
 	default:
 		warnings = append(warnings, fmt.Sprintf(
-			"no apiserver is clean: lists and watches get 503 until one at %s is restarted; if you cannot restart one, acknowledge with --allow-poisoned", urls))
+			"no apiserver is clean: lists and watches get 503 until one at %s is restarted, or you acknowledge with --allow-poisoned; %s", urls, wait))
 	}
 	if problem := cmp.Or(g.tally.incidents, g.tally.shared); problem != "" {
 		warnings = append(warnings, "the acknowledgement holds for this process, but is not yet stored: "+problem)

@@ -26,6 +26,8 @@ const (
 // A survey compares a domain's inventory with storage, newest first. It uses gets, since lists may show the lost history.
 type survey struct {
 	reader
+	dating
+	blindSpots
 	records []record
 	vouched time.Time
 	full    bool // the inventory was at its limit
@@ -37,7 +39,8 @@ type survey struct {
 func (g *Guard) newSurvey(d *domain, at target) *survey {
 	s := &survey{
 		reader: reader{g: g, at: at}, vouched: d.passed, unread: map[ledger.Resource]int{},
-		full: g.records.count >= g.records.limit-g.records.limit/100,
+		dating: g.newDating(d), blindSpots: g.blindSpots(d),
+		full: g.records.slots >= g.records.limit-g.records.limit/100,
 	}
 	covered := g.covers(d)
 	for _, r := range g.records.resources {
@@ -87,7 +90,8 @@ func (s *survey) run(ctx context.Context, account ledger.Incident) ledger.Incide
 		left = nil
 	}
 	account.Incomplete = s.incomplete(left)
-	return account
+	account.Bounds = s.bounds(ctx, findings, account.Survived)
+	return s.blindSpots.addTo(account)
 }
 
 // incomplete returns the resources in which the survey may have missed a loss.

@@ -47,10 +47,10 @@ func newPath(t *testing.T) string { return filepath.Join(t.TempDir(), "ledger.db
 
 func deployment(name string, revision consistency.Revision, state State) Object {
 	key := Key{Resource: Resource{Group: "apps", Name: "deployments"}, Namespace: "shop", Name: name}
-	return Object{Ref{key, "v1"}, consistency.Sighting{UID: "uid-" + name, Revision: revision}, state}
+	return Object{Ref: Ref{key, "v1"}, Sighting: consistency.Sighting{UID: "uid-" + name, Revision: revision}, State: state}
 }
 
-// sample is what testdata/format-1.db holds. It sets every field.
+// sample is what testdata/format-1.db holds. It sets every field that the format began with.
 func sample() (Records, Incident) {
 	cart, noon := deployment("cart", 48211, Live), time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 	found := consistency.Sighting{UID: cart.UID, Revision: 39000}

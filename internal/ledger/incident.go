@@ -50,6 +50,10 @@ type Incident struct {
 	HighWater consistency.Revision `json:"highWater"`
 	// Survived is the highest revision found intact below every loss, or 0. Storage went back no further.
 	Survived consistency.Revision `json:"survived,omitempty"`
+	// Bounds date the state that storage went back to. They may contradict each other.
+	Bounds []Bound `json:"bounds,omitempty"`
+	// Watches were open when a check last passed.
+	Watches Watches `json:"watches,omitzero"`
 	// Surveyed is set once the inventory has been compared with storage. Until then Lost and Gaps are incomplete.
 	Surveyed bool   `json:"surveyed,omitempty"`
 	Lost     []Loss `json:"lost,omitempty"`
@@ -139,6 +143,7 @@ func (i Incident) Merged(other Incident) Incident {
 	i.Surveyed, i.Returned = i.Surveyed || other.Surveyed, i.Returned || other.Returned
 	i.Lost = union(i.Lost, other.Lost, func(l Loss) Key { return l.Object.Key })
 	i.Incomplete = union(i.Incomplete, other.Incomplete, itself)
+	i.Bounds, i.Watches = union(i.Bounds, other.Bounds, Bound.key), i.Watches.merged(other.Watches)
 	i.Gaps = union(i.Gaps, other.Gaps, itself)
 	i.Sessions = union(i.Sessions, other.Sessions, itself)
 	i.Poisoned = union(i.Poisoned, other.Poisoned, itself)
@@ -229,5 +234,6 @@ func (i Incident) measures() []int {
 	return []int{
 		trues(!i.Open()), trues(i.Ack.AllowPoisoned), trues(i.Ack.Restart), trues(!i.Released.Time.IsZero()), trues(i.Surveyed), trues(i.Returned),
 		len(i.Lost), len(i.Incomplete), len(i.Poisoned), len(i.Sessions), progress(i.Old), len(i.New),
+		len(i.Bounds), len(i.Watches.Whole), len(i.Watches.Partial),
 	}
 }

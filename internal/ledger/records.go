@@ -6,6 +6,7 @@ package ledger
 
 import (
 	"path"
+	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
 )
@@ -66,6 +67,8 @@ type Object struct {
 	Ref
 	consistency.Sighting
 	State State `json:"state,omitempty"`
+	// Noted is when pawl made this entry, in Unix milliseconds, or 0 if that is not known.
+	Noted int64 `json:"noted,omitempty"`
 }
 
 // HighWater is the highest revision seen in a resource, and a collection that someone could list.
@@ -74,7 +77,7 @@ type HighWater struct {
 	Revision consistency.Revision `json:"revision"`
 }
 
-// Domain is the record of a set of resources that share storage.
+// Domain is the record of a set of resources that share storage. Its slices are shared: never change them in place.
 type Domain struct {
 	// Epoch counts the acknowledged incidents after which these records were reset.
 	Epoch uint64 `json:"epoch,omitempty"`
@@ -82,6 +85,28 @@ type Domain struct {
 	Boundary consistency.Revision `json:"boundary,omitempty"`
 	// Backend is what serves the group that the domain is named after. It is empty while unknown.
 	Backend string `json:"backend,omitempty"`
+	// Watches were open when a check last passed.
+	Watches Watches `json:"watches,omitzero"`
+	// Beats say when the heartbeat was written, oldest first.
+	Beats []Beats `json:"beats,omitempty"`
+	// Unrecorded are the resources that have shown an object which the inventory cannot hold.
+	Unrecorded []Resource `json:"unrecorded,omitempty"`
+}
+
+// Watches are the resources whose changes passed through pawl.
+type Watches struct {
+	Whole []Resource `json:"whole,omitempty"`
+	// Partial ones were watched in some namespaces, or by name.
+	Partial []Resource `json:"partial,omitempty"`
+}
+
+// Beats is an unbroken series of the heartbeat's writes.
+type Beats struct {
+	// First and Last are the renewTimes of its ends.
+	First time.Time `json:"first"`
+	Last  time.Time `json:"last"`
+	// Longest is the most that passed from one renewTime until the next write was acknowledged.
+	Longest time.Duration `json:"longest"`
 }
 
 // Summary is all records but the inventory.
