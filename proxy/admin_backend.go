@@ -16,6 +16,7 @@ import (
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/session"
 	"github.com/pawl-proxy/pawl/internal/telemetry"
@@ -60,6 +61,17 @@ func (b backend) MayGet(ctx context.Context, token string, o manifests.Object) (
 	return b.p.identities.Allowed(ctx, b.p.identities.ResolveToken(token).Credential, &request.RequestInfo{
 		IsResourceRequest: true, Verb: "get", APIGroup: o.Group, APIVersion: o.Version, Resource: o.Resource, Namespace: o.Namespace, Name: o.Name,
 	})
+}
+
+func (b backend) Inspect(domain, token string) admin.Inspection {
+	if b.p.identities.IsOwnerToken(token) {
+		return b.p.guard.Inspect(domain, identity.Own())
+	}
+	return b.p.guard.Inspect(domain, b.p.identities.ResolveToken(token).Credential)
+}
+
+func (b backend) OldProcesses(ctx context.Context, incident uint64) []*pawlv1.OldProcess {
+	return b.p.oldProcessesOf(ctx, incident)
 }
 
 func (b backend) Health() map[string]bool {

@@ -2,12 +2,19 @@ package proxy
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/checklist"
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/manifests"
 )
+
+// rescueShownFor is how long the status goes on reading the progress of a rescue that no longer holds anything up.
+const rescueShownFor = 24 * time.Hour
 
 func (p *Proxy) reportIncident(change guard.Change, incident ledger.Incident) {
 	event := &pawlv1.Event{Incident: incident.ID, Domain: incident.Domain}
@@ -27,7 +34,7 @@ func (p *Proxy) reportIncident(change guard.Change, incident ledger.Incident) {
 }
 
 func (p *Proxy) describeRollbacks(s *pawlv1.GetStatusResponse) {
-	now := p.guard.Status()
+	now, incidents := p.guard.Status(), p.guard.Incidents()
 	s.Rollbacks = &pawlv1.RollbackStatus{
 		Inventory: uint32(now.Objects), ChecksPassed: now.Passed, ChecksFailed: now.Failed,
 		LedgerProblem: now.LedgerError, HeartbeatProblem: now.HeartbeatError, OldProcesses: p.oldProcesses(),
@@ -36,6 +43,7 @@ func (p *Proxy) describeRollbacks(s *pawlv1.GetStatusResponse) {
 		s.Rollbacks.Domains = append(s.Rollbacks.Domains, &pawlv1.Domain{
 			Name: d.Name, Epoch: d.Epoch, OpenIncident: d.Incident, HighWater: uint64(d.HighWater),
 			LastCheck: admin.Timestamp(d.LastCheck), Poisoned: d.Poisoned, Unprotected: d.Unprotected,
+			NoneClean: d.NoneClean, Rescue: p.describeRescue(d, incidents),
 		})
 	}
 	for _, skipped := range now.Skipped {
@@ -44,4 +52,22 @@ func (p *Proxy) describeRollbacks(s *pawlv1.GetStatusResponse) {
 	for _, missing := range now.Missing {
 		s.MissingPermissions = append(s.MissingPermissions, &pawlv1.MissingPermission{Permission: missing.Permission, Cost: missing.Cost})
 	}
+}
+
+// describeRescue is that of a domain's latest incident, or nil.
+func (p *Proxy) describeRescue(d guard.DomainStatus, incidents []ledger.Incident) *pawlv1.Rescue {
+	for _, incident := range slices.Backward(incidents) {
+		switch {
+		case incident.Domain != d.Name:
+			continue
+		case !incident.Open() && len(d.Poisoned) == 0 && time.Since(incident.Opened) > rescueShownFor:
+			return nil
+		}
+		progress, err := manifests.In(p.dir.Path()).Progress(incident)
+		if err != nil {
+			progress = manifests.Progress{Delay: err.Error()}
+		}
+		return checklist.DescribeRescue(incident, progress)
+	}
+	return nil
 }

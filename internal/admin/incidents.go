@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -33,7 +34,7 @@ func (s *service) GetIncident(ctx context.Context, request *pawlv1.GetIncidentRe
 	if err != nil {
 		return nil, err
 	}
-	return &pawlv1.GetIncidentResponse{Incident: Describe(incident)}, nil
+	return &pawlv1.GetIncidentResponse{Incident: s.account(ctx, incident)}, nil
 }
 
 func (s *service) AcknowledgeIncident(ctx context.Context, request *pawlv1.AcknowledgeIncidentRequest) (*pawlv1.AcknowledgeIncidentResponse, error) {
@@ -66,21 +67,7 @@ func incidentError(err error) error {
 	return status.Error(codes.Unavailable, err.Error())
 }
 
-// Describe gives an incident's whole account.
-func Describe(i ledger.Incident) *pawlv1.Incident {
-	described := Summarize(i)[0]
-	described.Sessions = slices.Clone(i.Sessions)
-	for _, loss := range i.Lost {
-		described.Losses = append(described.Losses, &pawlv1.Loss{
-			Fate: string(loss.Fate), Resource: loss.Object.Resource.String(), Namespace: loss.Object.Namespace, Name: loss.Object.Name,
-			RecordedUid: loss.Recorded.UID, RecordedRevision: uint64(loss.Recorded.Revision),
-			FoundUid: loss.Found.UID, FoundRevision: uint64(loss.Found.Revision),
-		})
-	}
-	return described
-}
-
-// Summarize leaves out the losses and the sessions, of which there may be thousands.
+// Summarize leaves out the losses and the sessions, of which there may be thousands, and all that takes a look at the cluster.
 func Summarize(incidents ...ledger.Incident) []*pawlv1.Incident {
 	summaries := make([]*pawlv1.Incident, len(incidents))
 	for n, i := range incidents {
@@ -89,7 +76,8 @@ func Summarize(incidents ...ledger.Incident) []*pawlv1.Incident {
 			Summary:   i.Extent(),
 			Evidence:  &pawlv1.Evidence{Kind: string(i.Evidence.Kind), Upstream: i.Evidence.Upstream, Description: i.Evidence.String()},
 			HighWater: uint64(i.HighWater), Survived: uint64(i.Survived), Surveyed: i.Surveyed, LossCount: uint32(len(i.Lost)),
-			Gaps: slices.Clone(i.Gaps), Poisoned: slices.Clone(i.Poisoned), NextSteps: i.NextSteps(),
+			Gaps: slices.Clone(i.Gaps), Poisoned: slices.Clone(i.Poisoned),
+			NextSteps: []string{fmt.Sprintf("Run \"pawl incidents show %d\" for what is left to do.", i.ID)},
 		}
 		if !i.Open() {
 			summaries[n].Acknowledgement = &pawlv1.Acknowledgement{

@@ -38,13 +38,17 @@ const (
 	stopGrace = 500 * time.Millisecond
 )
 
-// Backend is the running proxy. Only Authorize and MayGet may wait for an apiserver.
+// Backend is the running proxy. Only what takes a context may wait for an apiserver.
 type Backend interface {
 	// Authorize names the token's user if it has the right. It wraps ErrUnauthenticated or ErrForbidden if it has not;
 	// any other error means that nobody could say.
 	Authorize(ctx context.Context, token string, right Right) (user string, err error)
 	// MayGet reports whether the user of an authorized token may get an object.
 	MayGet(ctx context.Context, token string, object manifests.Object) (bool, error)
+	// Inspect reads a domain's present state for the user of an authorized token.
+	Inspect(domain, token string) Inspection
+	// OldProcesses are those that an incident still limits.
+	OldProcesses(ctx context.Context, incident uint64) []*pawlv1.OldProcess
 	// Health says for each health service name whether it is serving.
 	Health() map[string]bool
 	Status() *pawlv1.GetStatusResponse
@@ -75,8 +79,11 @@ type Server struct {
 // New returns a server that is not yet serving.
 func New(o Options) *Server {
 	s := &Server{
-		service: &service{backend: o.Backend, incidents: o.Incidents, manifests: o.Manifests, events: o.Events, log: o.Log},
-		health:  newHealthService(o.Backend),
+		service: &service{
+			backend: o.Backend, incidents: o.Incidents, manifests: o.Manifests, events: o.Events, log: o.Log,
+			accounts: make(chan struct{}, concurrentAccounts),
+		},
+		health: newHealthService(o.Backend),
 	}
 	options := append(s.middleware(o.Log),
 		grpc.Creds(newOptionalTLS(o.TLS)),

@@ -37,6 +37,8 @@ type service struct {
 	manifests manifests.Store
 	events    *Events
 	log       *slog.Logger
+	// accounts holds a place for each account that is being checked against storage.
+	accounts chan struct{}
 }
 
 func invalid(field, problem string, args ...any) error {

@@ -33,6 +33,15 @@ var restore = ledger.Incident{
 		{Object: configMap("back"), Fate: ledger.Resurrected, Recorded: at(70), Found: at(20)},
 	},
 	Gaps: []string{"A gap."}, Sessions: []string{"operator"}, Poisoned: []string{"https://b"},
+	Bounds: []ledger.Bound{
+		{Side: ledger.After, Time: time.Date(2026, 1, 2, 2, 0, 0, 9e8, time.UTC), Basis: "one thing happened"},
+		{Side: ledger.Before, Time: time.Date(2026, 1, 2, 2, 0, 1, 1e8, time.UTC), Basis: "another did"},
+	},
+	Watches: ledger.Watches{Partial: []ledger.Resource{{Name: "configmaps"}}},
+	Old: []ledger.OldProcess{
+		{Name: "pod db/operator-0", Exact: true, ViewUnknown: true, Pod: ledger.Pod{Namespace: "db", Name: "operator-0"}, Users: []string{"operator"}},
+		{Name: "pod db/restarted", Restarted: true},
+	},
 }
 
 // stoppedPawls leaves one ledger for each incident in the state directory that commands then use.
@@ -61,26 +70,47 @@ When
   pawl found the rollback at 2026-01-02T03:04:05Z.
   The incident is open: nobody has acknowledged it.
 
+The time that storage went back to
+  After 2026-01-02T02:00:00Z, when one thing happened.
+  Before 2026-01-02T02:00:02Z, when another did.
+
 How pawl knows
   ` + restore.Evidence.String() + `.
 
 Objects that vanished (1)
-  configmaps   db/gone   last seen at revision 90
+  configmaps   db/gone   last seen at revision 90, not checked now, no copy
 
 Objects that reverted to an earlier revision (1)
-  configmaps   db/older   last seen at revision 80, now at revision 30
+  configmaps   db/older   last seen at revision 80, found at revision 30, not checked now, no copy
 
 Deleted objects that came back (1)
-  configmaps   db/back   last seen at revision 70, now at revision 20
+  configmaps   db/back   last seen at revision 70, found at revision 20, not checked now
 
 Where this account is partial
   A gap.
 
+What pawl was watching
+  Watched in part: configmaps
+  Of any other resource, pawl knows only what clients had read or written.
+
 Sessions affected
   operator
 
-Poisoned apiservers, to be restarted
-  https://b
+Apiservers
+  https://b   could not be tested
+
+Rescue
+  It is not over, so restart no apiserver; objects saved so far: 0.
+
+Processes that are still old (1)
+  pod db/operator-0
+    calls as      operator
+    refused now   all writes
+    to restart it kubectl --namespace db delete pod operator-0
+
+What pawl could not check just now
+  This pawl is not running, so this is what it last knew. It cannot tell what has been put back, what reverted objects lost, ` +
+		`which apiservers are still poisoned or which processes have restarted since.
 
 `
 	shown := regexp.MustCompile(` \(\w+ ago\)`).ReplaceAllString(pawl(t, "incidents", "show", "1").stdout, "")
@@ -102,11 +132,14 @@ func TestAStoppedPawlsIncidentCanBeAcknowledged(t *testing.T) {
 	pawl(t, "incidents", "ack").wantOneLine(t, exitUsage, "either an incident's ID or --all")
 	pawl(t, "incidents", "ack", id, "--all").wantOneLine(t, exitUsage, "either")
 
-	pawl(t, "incidents", "ack", id).want(t, "Incident 1 acknowledged", "https://b")
+	pawl(t, "incidents", "ack", id).want(t, "Leave the apiservers at https://b running", "")
 	pawl(t, "incidents", "ack", id).want(t, "already acknowledged", "")
 	pawl(t, "incidents", "ack", "--all").want(t, "No incident is open", "")
 	pawl(t, "incidents", "ack", "--all", "--allow-poisoned").want(t, "Incident 1", "")
 	pawl(t, "incidents", "export", id, "-o", "yaml").want(t, "allowPoisoned: true", "")
+	pawl(t, "incidents", "ack", "--all", "--restart").want(t, "No incident is open", "") // No old process holds a Lease.
+	pawl(t, "incidents", "ack", id, "--restart").want(t, "already acknowledged", "")
+	pawl(t, "incidents", "export", id, "-o", "yaml").want(t, "restart: true", "")
 }
 
 func TestAnIDThatSeveralLedgersHaveIsNotGuessedAt(t *testing.T) {

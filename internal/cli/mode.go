@@ -31,7 +31,8 @@ func newModeCommand() *cobra.Command {
 		Use:   "mode [enforce|observe|inherit]",
 		Short: "Show or change whether pawl enforces or only observes",
 		Long: `Show the mode, or change it until pawl restarts. A user's own mode outranks the default;
-"inherit" takes it away.`,
+"inherit" takes it away. A change that raises or lifts a fence, or ends the refusals of old
+processes, gets a warning first, and at a terminal a question.`,
 		Example: `  pawl mode observe
   pawl mode enforce --user system:serviceaccount:databases:operator`,
 		Args:      argCount(0, 1),
@@ -71,7 +72,7 @@ func (f *modeFlags) set(cmd *cobra.Command, word string) error {
 		return err
 	}
 	defer ts.close()
-	if word != modeObserve && warnOfFences(cmd, ts, request) && !confirmed(cmd) {
+	if question := warnOfChange(cmd, ts, request); question != "" && !confirmed(cmd, question) {
 		return errors.New("the mode is unchanged")
 	}
 	answers, err := ask(cmd.Context(), ts, func(ctx context.Context, t target) (*pawlv1.SetModeResponse, error) {
@@ -80,29 +81,13 @@ func (f *modeFlags) set(cmd *cobra.Command, word string) error {
 	return errors.Join(err, printEach(cmd.OutOrStdout(), f.output, answers, printModes))
 }
 
-// warnOfFences says which open incidents the request would turn into fences, and reports whether there are any.
-// Whoever may set the mode but not read it gets no warning.
-func warnOfFences(cmd *cobra.Command, ts targets, request *pawlv1.SetModeRequest) (warned bool) {
-	answers, _ := ask(cmd.Context(), ts, getStatus)
-	for _, a := range answers {
-		if request.GetInherit() && a.value.GetMode() == pawlv1.Mode_MODE_OBSERVE {
-			continue
-		}
-		for _, id := range openIncidents(a.value.GetRollbacks()) {
-			notef(cmd, "warning: incident %d is open at %s: enforcing fences its domain until it is acknowledged; see \"pawl incidents show %[1]d\"", id, a.from)
-			warned = true
-		}
-	}
-	return warned
-}
-
 // confirmed asks a person at a terminal. A script has already decided.
-func confirmed(cmd *cobra.Command) bool {
+func confirmed(cmd *cobra.Command, question string) bool {
 	in, ok := cmd.InOrStdin().(*os.File)
 	if !ok || !term.IsTerminal(int(in.Fd())) {
 		return true
 	}
-	cmd.PrintErr("Enforce anyway? [y/N] ")
+	cmd.PrintErr(question + " [y/N] ")
 	reply, _ := bufio.NewReader(in).ReadString('\n')
 	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(reply)), "y")
 }

@@ -22,7 +22,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show whether pawl is healthy, what it has done, and what is unprotected",
-		Long:  "Show the state of a running pawl. The exit code is 1 if it can reach no upstream or has an open incident.",
+		Long:  "Show the state of a running pawl. The exit code is 1 if it can reach no upstream, has an open incident,\nor finds every upstream poisoned.",
 		Args:  argCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			answers, err := askOnce(cmd.Context(), &remote, getSettledStatus)
@@ -57,9 +57,13 @@ func getSettledStatus(ctx context.Context, t target) (*pawlv1.GetStatusResponse,
 
 // unhealthy says what needs a person, if anything does.
 func unhealthy(s *pawlv1.GetStatusResponse) string {
-	switch open := openIncidents(s.GetRollbacks()); {
+	domains := s.GetRollbacks().GetDomains()
+	switch open, poisoned := openIncidents(s.GetRollbacks()), slices.IndexFunc(domains, (*pawlv1.Domain).GetNoneClean); {
 	case len(open) > 0:
 		return fmt.Sprintf("storage has rolled back, and incident %d is open; run \"pawl incidents show %[1]d\"", open[0])
+	case poisoned >= 0:
+		return fmt.Sprintf("every upstream that answers is poisoned for %s; run \"pawl incidents show %d\" before you restart one",
+			domains[poisoned].GetName(), domains[poisoned].GetRescue().GetIncident())
 	case s.GetServing():
 		return ""
 	case slices.ContainsFunc(s.GetUpstreams(), (*pawlv1.Upstream).GetHealthy):
@@ -93,6 +97,7 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 
 	printUpstreams(p, s)
 	printDomains(p, s.GetRollbacks())
+	printOldProcesses(p, s.GetRollbacks().GetOldProcesses())
 	printUserModes(p, s.GetUserModes())
 	printCache(p, s.GetCache())
 	section(p, []string{"UNPROTECTED", "REASON"}, unprotected(s), slices.Clone)

@@ -26,6 +26,11 @@ func rollbackSummary(r *pawlv1.RollbackStatus) [][]string {
 	if problem := r.GetHeartbeatProblem(); problem != "" {
 		summary = append(summary, []string{"Heartbeat:", "failing: " + problem})
 	}
+	for _, d := range r.GetDomains() {
+		if rescue := d.GetRescue(); rescue != nil && !rescue.GetOver() {
+			summary = append(summary, []string{"Rescue:", fmt.Sprintf("of incident %d is %s", rescue.GetIncident(), rescueState(rescue))})
+		}
+	}
 	return summary
 }
 
@@ -37,6 +42,23 @@ func printDomains(p *page, r *pawlv1.RollbackStatus) {
 		}
 		return []string{d.GetName(), incident, number(d.GetEpoch()), number(d.GetHighWater()), age(d.GetLastCheck()), strings.Join(d.GetPoisoned(), ",")}
 	})
+}
+
+func printOldProcesses(p *page, old []*pawlv1.OldProcess) {
+	section(p, []string{"OLD PROCESS", "INCIDENT", "REFUSED NOW", "REFUSALS", "LAST REFUSAL"}, old, func(o *pawlv1.OldProcess) []string {
+		return []string{o.GetName(), number(o.GetIncident()), refusedNow(o), number(o.GetRefusals()), o.GetLastRefusal()}
+	})
+}
+
+// refusedNow is empty if nothing is.
+func refusedNow(o *pawlv1.OldProcess) string {
+	switch {
+	case o.GetWritesRefused():
+		return "all writes"
+	case o.GetDeletesRefused():
+		return "deletes of restored objects"
+	}
+	return ""
 }
 
 // unprotected gathers all that lacks a guarantee, whichever part of pawl knows of it.

@@ -13,6 +13,7 @@ import (
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/statedir"
 )
 
@@ -81,8 +82,15 @@ func (s stoppedPawl) incident(ctx context.Context, id uint64) (ledger.Incident, 
 }
 
 func (s stoppedPawl) GetIncident(ctx context.Context, request *pawlv1.GetIncidentRequest, _ ...grpc.CallOption) (*pawlv1.GetIncidentResponse, error) {
-	incident, err := s.incident(ctx, request.GetId())
-	return &pawlv1.GetIncidentResponse{Incident: admin.Describe(incident)}, err
+	incidents, err := s.incidents(ctx)
+	if err != nil {
+		return nil, err
+	}
+	incident, err := ledger.Find(incidents, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return &pawlv1.GetIncidentResponse{Incident: admin.StoredAccount(manifests.In(filepath.Dir(s.path)), incident, incidents)}, nil
 }
 
 func (s stoppedPawl) AcknowledgeIncident(
@@ -92,11 +100,7 @@ func (s stoppedPawl) AcknowledgeIncident(
 	incident, err := inLedger(s.path, func(file *ledger.File) (ledger.Incident, error) {
 		return ledger.Acknowledge(ctx, file, request.GetId(), ack)
 	})
-	response := &pawlv1.AcknowledgeIncidentResponse{Incident: admin.Summarize(incident)[0]}
-	if !incident.Ack.AllowPoisoned {
-		response.Warnings = incident.NextSteps()
-	}
-	return response, err
+	return &pawlv1.AcknowledgeIncidentResponse{Incident: admin.Summarize(incident)[0]}, err
 }
 
 // localUser names whoever changes a ledger directly.

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/pawl-proxy/pawl/consistency"
 )
@@ -68,26 +67,4 @@ func (i Incident) Extent() string {
 	default:
 		return from + " to one that pawl cannot tell"
 	}
-}
-
-// NextSteps lists what a person should do, in order.
-func (i Incident) NextSteps() []string {
-	var steps []string
-	if i.Open() {
-		steps = append(steps, "Find out why storage went back. If a newer backup exists, restore it before controllers resume.")
-	}
-	if len(i.Poisoned) > 0 {
-		poisoned := strings.Join(i.Poisoned, ", ")
-		steps = append(steps,
-			fmt.Sprintf("Save what the apiservers at %s hold, which is the last copy of what was lost. For each resource, run "+
-				"\"kubectl --server %s get --raw '/apis/GROUP/VERSION/RESOURCE?resourceVersion=0'\".", poisoned, i.Poisoned[0]),
-			fmt.Sprintf("Only then restart the apiservers at %s; \"pawl status\" shows which still hold the lost history.", poisoned))
-	}
-	if i.Open() {
-		steps = append(steps,
-			"Put back what was lost, without going through pawl, or stop the controllers that must not act on the loss.",
-			"Restart every controller that ran through the rollback. It remembers the lost history, and may delete what was restored.",
-			fmt.Sprintf("Run \"pawl incidents ack %d\". Controllers then list again and act on storage as it is.", i.ID))
-	}
-	return steps
 }

@@ -15,6 +15,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pawl-proxy/pawl/internal/process"
 )
 
 // latencyBuckets, in seconds, reach from a cached get to a list that times out.
@@ -68,6 +70,10 @@ func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
 		metric.WithDescription("Incidents that opened while this pawl ran."))
 	refusals, refusalsErr := meter.Int64Counter("pawl_refused_writes_total",
 		metric.WithDescription("Writes of old processes that pawl refused, or in observe mode would have."))
+	// increase() misses a series' first value, and one refused delete is worth an alert.
+	for _, reason := range []process.Reason{process.Stale, process.Restored, process.Restart} {
+		refusals.Add(context.Background(), 0, with("reason", string(reason), "mode", "enforce"))
+	}
 	m := &requestMetrics{
 		count: count, duration: duration, failovers: failovers, incidents: incidents, refusals: refusals, labels: map[requestKind]requestLabels{},
 	}

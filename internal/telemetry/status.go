@@ -71,6 +71,10 @@ var statusMetrics = []statusMetric{
 		o(writes, "refused", "writes")
 		o(deletes, "refused", "deletes")
 	}},
+	{"pawl_rescue_running", "1 until pawl has saved what the domain's latest incident lost. Poisoned apiservers must run until then.",
+		eachDomain(func(d *pawlv1.Domain) float64 { return truth(d.GetRescue() != nil && !d.GetRescue().GetOver()) })},
+	{"pawl_rescued_objects", "Lost objects of the domain's latest incident that pawl has a copy of.",
+		eachDomain(func(d *pawlv1.Domain) float64 { return float64(d.GetRescue().GetSaved()) })},
 	{"pawl_last_check_timestamp_seconds", "When a check of the domain last passed; 0 if none has.",
 		eachDomain(func(d *pawlv1.Domain) float64 { return float64(d.GetLastCheck().GetSeconds()) })},
 	{"pawl_rollback_checks_total", "Checks for rollbacks, by whether they got an answer.", func(s *pawlv1.GetStatusResponse, o observe) {

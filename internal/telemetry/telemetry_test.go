@@ -45,7 +45,8 @@ func TestMetricsKeepTheirNames(t *testing.T) {
 		MissingPermissions:   []*pawlv1.MissingPermission{{}},
 		Cache:                &pawlv1.CacheStatus{Bytes: 8, LimitBytes: 9},
 		Rollbacks: &pawlv1.RollbackStatus{ChecksPassed: 10, ChecksFailed: 11, LedgerProblem: "full", Domains: []*pawlv1.Domain{
-			{Name: "core", OpenIncident: 3, Poisoned: []string{"a", "b"}, LastCheck: timestamppb.New(time.Unix(12, 0))},
+			{Name: "core", OpenIncident: 3, Poisoned: []string{"a", "b"}, LastCheck: timestamppb.New(time.Unix(12, 0)), Rescue: &pawlv1.Rescue{Saved: 13}},
+			{Name: "sound"},
 		}},
 	})
 	tel.Record(t.Context(), Request{Verb: "list", Served: "upgraded", Code: 200, Duration: time.Second})
@@ -72,6 +73,10 @@ func TestMetricsKeepTheirNames(t *testing.T) {
 		`pawl_incidents_total{domain="core"} 1`,
 		`pawl_incident_open{domain="core"} 1`,
 		`pawl_poisoned_upstreams{domain="core"} 2`,
+		`pawl_rescue_running{domain="core"} 1`,
+		`pawl_rescue_running{domain="sound"} 0`,
+		`pawl_rescued_objects{domain="core"} 13`,
+		`pawl_refused_writes_total{mode="enforce",reason="restored"} 0`,
 		`pawl_last_check_timestamp_seconds{domain="core"} 12`,
 		`pawl_rollback_checks_total{result="passed"} 10`,
 		`pawl_rollback_checks_total{result="failed"} 11`,

@@ -42,7 +42,7 @@ type Incident struct {
 	Survived uint64 `protobuf:"varint,9,opt,name=survived,proto3" json:"survived,omitempty"`
 	// Whether pawl has finished comparing its inventory with storage. Until then the losses are incomplete.
 	Surveyed bool `protobuf:"varint,10,opt,name=surveyed,proto3" json:"surveyed,omitempty"`
-	// The number of losses, also where they are left out.
+	// The number of losses, also where they are left out. GetIncident also counts those that only the rescue knows.
 	LossCount uint32  `protobuf:"varint,11,opt,name=loss_count,json=lossCount,proto3" json:"loss_count,omitempty"`
 	Losses    []*Loss `protobuf:"bytes,12,rep,name=losses,proto3" json:"losses,omitempty"`
 	// Where the account is partial, for a person.
@@ -50,12 +50,21 @@ type Incident struct {
 	// The users that had used the domain.
 	Sessions []string `protobuf:"bytes,14,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	// The upstreams that were found to hold the lost history.
-	Poisoned        []string         `protobuf:"bytes,15,rep,name=poisoned,proto3" json:"poisoned,omitempty"`
+	Poisoned []string `protobuf:"bytes,15,rep,name=poisoned,proto3" json:"poisoned,omitempty"`
+	// What is left to do, for a person. Outside GetIncident it only says where to look.
 	NextSteps       []string         `protobuf:"bytes,16,rep,name=next_steps,json=nextSteps,proto3" json:"next_steps,omitempty"`
 	Acknowledgement *Acknowledgement `protobuf:"bytes,17,opt,name=acknowledgement,proto3" json:"acknowledgement,omitempty"`
 	// The processes that were shown the lost history and are still under a limit.
-	OldProcesses  []*OldProcess `protobuf:"bytes,18,rep,name=old_processes,json=oldProcesses,proto3" json:"old_processes,omitempty"`
-	Release       *Release      `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
+	OldProcesses []*OldProcess `protobuf:"bytes,18,rep,name=old_processes,json=oldProcesses,proto3" json:"old_processes,omitempty"`
+	Release      *Release      `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
+	// Unset for a wipe, and for storage that has diverged.
+	RestorePoint *RestorePoint `protobuf:"bytes,20,opt,name=restore_point,json=restorePoint,proto3" json:"restore_point,omitempty"`
+	// The upstreams that held the lost history, or that hold it or may.
+	Apiservers []*Apiserver `protobuf:"bytes,21,rep,name=apiservers,proto3" json:"apiservers,omitempty"`
+	Rescue     *Rescue      `protobuf:"bytes,22,opt,name=rescue,proto3" json:"rescue,omitempty"`
+	Coverage   *Coverage    `protobuf:"bytes,23,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	// What could not be checked just now and why, for a person.
+	Unchecked     []string `protobuf:"bytes,24,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,6 +232,41 @@ func (x *Incident) GetRelease() *Release {
 	return nil
 }
 
+func (x *Incident) GetRestorePoint() *RestorePoint {
+	if x != nil {
+		return x.RestorePoint
+	}
+	return nil
+}
+
+func (x *Incident) GetApiservers() []*Apiserver {
+	if x != nil {
+		return x.Apiservers
+	}
+	return nil
+}
+
+func (x *Incident) GetRescue() *Rescue {
+	if x != nil {
+		return x.Rescue
+	}
+	return nil
+}
+
+func (x *Incident) GetCoverage() *Coverage {
+	if x != nil {
+		return x.Coverage
+	}
+	return nil
+}
+
+func (x *Incident) GetUnchecked() []string {
+	if x != nil {
+		return x.Unchecked
+	}
+	return nil
+}
+
 // Evidence is the read that proved a rollback.
 type Evidence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -297,9 +341,22 @@ type Loss struct {
 	// What pawl had recorded.
 	RecordedUid      string `protobuf:"bytes,5,opt,name=recorded_uid,json=recordedUid,proto3" json:"recorded_uid,omitempty"`
 	RecordedRevision uint64 `protobuf:"varint,6,opt,name=recorded_revision,json=recordedRevision,proto3" json:"recorded_revision,omitempty"`
-	// What storage holds. Empty if it holds no object of this name.
+	// What storage held when pawl compared. Empty if it held no object of this name, or if only the rescue knows the loss.
 	FoundUid      string `protobuf:"bytes,7,opt,name=found_uid,json=foundUid,proto3" json:"found_uid,omitempty"`
 	FoundRevision uint64 `protobuf:"varint,8,opt,name=found_revision,json=foundRevision,proto3" json:"found_revision,omitempty"`
+	// What has become of it: "lost" if nothing has, "repaired" once it is put back or deleted again, or "unchecked". One
+	// that reverted may also be "deleted", "changed" with no copy to compare, or the "same" as its copy apart from status.
+	State string `protobuf:"bytes,9,opt,name=state,proto3" json:"state,omitempty"`
+	// Whether it is still to be dealt with, and no controller owns it.
+	NeedsPerson bool `protobuf:"varint,10,opt,name=needs_person,json=needsPerson,proto3" json:"needs_person,omitempty"`
+	// Whether pawl has a copy of the lost version.
+	Saved bool `protobuf:"varint,11,opt,name=saved,proto3" json:"saved,omitempty"`
+	// Unset if it has none, or if it vanished and there is no copy.
+	Controller *Owner `protobuf:"bytes,12,opt,name=controller,proto3" json:"controller,omitempty"`
+	// Where a reverted object differs from its copy now. The caller needs /pawl/admin and the right to get the object.
+	Fields []*FieldChange `protobuf:"bytes,13,rep,name=fields,proto3" json:"fields,omitempty"`
+	// How many more fields differ.
+	MoreFields    uint32 `protobuf:"varint,14,opt,name=more_fields,json=moreFields,proto3" json:"more_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +447,568 @@ func (x *Loss) GetFoundRevision() uint64 {
 	return 0
 }
 
+func (x *Loss) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Loss) GetNeedsPerson() bool {
+	if x != nil {
+		return x.NeedsPerson
+	}
+	return false
+}
+
+func (x *Loss) GetSaved() bool {
+	if x != nil {
+		return x.Saved
+	}
+	return false
+}
+
+func (x *Loss) GetController() *Owner {
+	if x != nil {
+		return x.Controller
+	}
+	return nil
+}
+
+func (x *Loss) GetFields() []*FieldChange {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Loss) GetMoreFields() uint32 {
+	if x != nil {
+		return x.MoreFields
+	}
+	return 0
+}
+
+// Owner is an object's controlling owner.
+type Owner struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid           string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Owner) Reset() {
+	*x = Owner{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Owner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Owner) ProtoMessage() {}
+
+func (x *Owner) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Owner.ProtoReflect.Descriptor instead.
+func (*Owner) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Owner) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Owner) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Owner) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+// FieldChange is one field of a reverted object.
+type FieldChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "spec.containers[name=web].image".
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Each is JSON, cut short if it is long, or empty where the field is absent. Any value of a Secret is "(hidden)".
+	Lost          string `protobuf:"bytes,2,opt,name=lost,proto3" json:"lost,omitempty"`
+	Now           string `protobuf:"bytes,3,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FieldChange) Reset() {
+	*x = FieldChange{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FieldChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FieldChange) ProtoMessage() {}
+
+func (x *FieldChange) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FieldChange.ProtoReflect.Descriptor instead.
+func (*FieldChange) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *FieldChange) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FieldChange) GetLost() string {
+	if x != nil {
+		return x.Lost
+	}
+	return ""
+}
+
+func (x *FieldChange) GetNow() string {
+	if x != nil {
+		return x.Now
+	}
+	return ""
+}
+
+// RestorePoint bounds the clock time of the state that storage went back to.
+type RestorePoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if pawl cannot tell.
+	After  *Bound `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	Before *Bound `protobuf:"bytes,2,opt,name=before,proto3" json:"before,omitempty"`
+	// Tighter than before, and wrong if the object that it rests on was simply deleted.
+	ProbablyBefore *Bound `protobuf:"bytes,3,opt,name=probably_before,json=probablyBefore,proto3" json:"probably_before,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *RestorePoint) Reset() {
+	*x = RestorePoint{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestorePoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestorePoint) ProtoMessage() {}
+
+func (x *RestorePoint) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestorePoint.ProtoReflect.Descriptor instead.
+func (*RestorePoint) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RestorePoint) GetAfter() *Bound {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *RestorePoint) GetBefore() *Bound {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *RestorePoint) GetProbablyBefore() *Bound {
+	if x != nil {
+		return x.ProbablyBefore
+	}
+	return nil
+}
+
+// Bound is a time, and what happened then.
+type Bound struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// For a person.
+	Basis         string `protobuf:"bytes,2,opt,name=basis,proto3" json:"basis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bound) Reset() {
+	*x = Bound{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bound) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bound) ProtoMessage() {}
+
+func (x *Bound) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bound.ProtoReflect.Descriptor instead.
+func (*Bound) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Bound) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Bound) GetBasis() string {
+	if x != nil {
+		return x.Basis
+	}
+	return ""
+}
+
+// Apiserver says whether an upstream holds the lost history.
+type Apiserver struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// "poisoned" if its watch cache does, "diverged" if its storage does, "clean" or "unknown".
+	State         string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Apiserver) Reset() {
+	*x = Apiserver{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Apiserver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Apiserver) ProtoMessage() {}
+
+func (x *Apiserver) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Apiserver.ProtoReflect.Descriptor instead.
+func (*Apiserver) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Apiserver) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Apiserver) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+// Rescue is the saving of an incident's lost objects by one pawl.
+type Rescue struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Incident uint64                 `protobuf:"varint,1,opt,name=incident,proto3" json:"incident,omitempty"`
+	// Whether pawl has saved all that it can, so that the apiservers may be restarted.
+	Over bool `protobuf:"varint,2,opt,name=over,proto3" json:"over,omitempty"`
+	// The objects that it has a copy of.
+	Saved uint32 `protobuf:"varint,3,opt,name=saved,proto3" json:"saved,omitempty"`
+	// What holds it up, for a person.
+	Delay string `protobuf:"bytes,4,opt,name=delay,proto3" json:"delay,omitempty"`
+	// Only GetIncident has these two.
+	Unsaved       []*Unsaved `protobuf:"bytes,5,rep,name=unsaved,proto3" json:"unsaved,omitempty"`
+	Damaged       []string   `protobuf:"bytes,6,rep,name=damaged,proto3" json:"damaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rescue) Reset() {
+	*x = Rescue{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rescue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rescue) ProtoMessage() {}
+
+func (x *Rescue) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
+func (*Rescue) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Rescue) GetIncident() uint64 {
+	if x != nil {
+		return x.Incident
+	}
+	return 0
+}
+
+func (x *Rescue) GetOver() bool {
+	if x != nil {
+		return x.Over
+	}
+	return false
+}
+
+func (x *Rescue) GetSaved() uint32 {
+	if x != nil {
+		return x.Saved
+	}
+	return 0
+}
+
+func (x *Rescue) GetDelay() string {
+	if x != nil {
+		return x.Delay
+	}
+	return ""
+}
+
+func (x *Rescue) GetUnsaved() []*Unsaved {
+	if x != nil {
+		return x.Unsaved
+	}
+	return nil
+}
+
+func (x *Rescue) GetDamaged() []string {
+	if x != nil {
+		return x.Damaged
+	}
+	return nil
+}
+
+// Unsaved is a resource of which lost objects may have no copy.
+type Unsaved struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Subject string                 `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	// "withheld", "forbidden" or "failed".
+	Cause string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	// For a person.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// A shell command that reads it from a poisoned apiserver. Empty once that is no longer possible.
+	Command       string `protobuf:"bytes,4,opt,name=command,proto3" json:"command,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unsaved) Reset() {
+	*x = Unsaved{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unsaved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unsaved) ProtoMessage() {}
+
+func (x *Unsaved) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unsaved.ProtoReflect.Descriptor instead.
+func (*Unsaved) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Unsaved) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Unsaved) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Unsaved) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Unsaved) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+// Coverage says which resources were being watched through pawl when a check last passed.
+type Coverage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In all namespaces, though perhaps with a selector.
+	Watched []string `protobuf:"bytes,1,rep,name=watched,proto3" json:"watched,omitempty"`
+	// In some namespaces, or by name.
+	PartlyWatched []string `protobuf:"bytes,2,rep,name=partly_watched,json=partlyWatched,proto3" json:"partly_watched,omitempty"`
+	// The domain's other resources. Empty if pawl could not ask which there are.
+	Unwatched     []string `protobuf:"bytes,3,rep,name=unwatched,proto3" json:"unwatched,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Coverage) Reset() {
+	*x = Coverage{}
+	mi := &file_pawl_v1_incident_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Coverage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Coverage) ProtoMessage() {}
+
+func (x *Coverage) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_incident_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
+func (*Coverage) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Coverage) GetWatched() []string {
+	if x != nil {
+		return x.Watched
+	}
+	return nil
+}
+
+func (x *Coverage) GetPartlyWatched() []string {
+	if x != nil {
+		return x.PartlyWatched
+	}
+	return nil
+}
+
+func (x *Coverage) GetUnwatched() []string {
+	if x != nil {
+		return x.Unwatched
+	}
+	return nil
+}
+
 // Acknowledgement ended an incident's fence and began a new epoch.
 type Acknowledgement struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -404,7 +1023,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_pawl_v1_incident_proto_msgTypes[3]
+	mi := &file_pawl_v1_incident_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +1035,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_incident_proto_msgTypes[3]
+	mi := &file_pawl_v1_incident_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +1048,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{3}
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Acknowledgement) GetTime() *timestamppb.Timestamp {
@@ -472,14 +1091,18 @@ type Domain struct {
 	// The upstreams that still hold lost history.
 	Poisoned []string `protobuf:"bytes,6,rep,name=poisoned,proto3" json:"poisoned,omitempty"`
 	// Why rollbacks cannot be detected in it, if they cannot.
-	Unprotected   string `protobuf:"bytes,7,opt,name=unprotected,proto3" json:"unprotected,omitempty"`
+	Unprotected string `protobuf:"bytes,7,opt,name=unprotected,proto3" json:"unprotected,omitempty"`
+	// Whether some upstreams are poisoned and no other can serve.
+	NoneClean bool `protobuf:"varint,8,opt,name=none_clean,json=noneClean,proto3" json:"none_clean,omitempty"`
+	// That of its latest incident, for a day, and for as long as it is open or an upstream is poisoned.
+	Rescue        *Rescue `protobuf:"bytes,9,opt,name=rescue,proto3" json:"rescue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Domain) Reset() {
 	*x = Domain{}
-	mi := &file_pawl_v1_incident_proto_msgTypes[4]
+	mi := &file_pawl_v1_incident_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +1114,7 @@ func (x *Domain) String() string {
 func (*Domain) ProtoMessage() {}
 
 func (x *Domain) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_incident_proto_msgTypes[4]
+	mi := &file_pawl_v1_incident_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +1127,7 @@ func (x *Domain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Domain.ProtoReflect.Descriptor instead.
 func (*Domain) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{4}
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Domain) GetName() string {
@@ -556,6 +1179,20 @@ func (x *Domain) GetUnprotected() string {
 	return ""
 }
 
+func (x *Domain) GetNoneClean() bool {
+	if x != nil {
+		return x.NoneClean
+	}
+	return false
+}
+
+func (x *Domain) GetRescue() *Rescue {
+	if x != nil {
+		return x.Rescue
+	}
+	return nil
+}
+
 // RollbackStatus is the state of rollback detection.
 type RollbackStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -577,7 +1214,7 @@ type RollbackStatus struct {
 
 func (x *RollbackStatus) Reset() {
 	*x = RollbackStatus{}
-	mi := &file_pawl_v1_incident_proto_msgTypes[5]
+	mi := &file_pawl_v1_incident_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +1226,7 @@ func (x *RollbackStatus) String() string {
 func (*RollbackStatus) ProtoMessage() {}
 
 func (x *RollbackStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_incident_proto_msgTypes[5]
+	mi := &file_pawl_v1_incident_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +1239,7 @@ func (x *RollbackStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackStatus.ProtoReflect.Descriptor instead.
 func (*RollbackStatus) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{5}
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RollbackStatus) GetDomains() []*Domain {
@@ -672,7 +1309,7 @@ type UncheckedResource struct {
 
 func (x *UncheckedResource) Reset() {
 	*x = UncheckedResource{}
-	mi := &file_pawl_v1_incident_proto_msgTypes[6]
+	mi := &file_pawl_v1_incident_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +1321,7 @@ func (x *UncheckedResource) String() string {
 func (*UncheckedResource) ProtoMessage() {}
 
 func (x *UncheckedResource) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_incident_proto_msgTypes[6]
+	mi := &file_pawl_v1_incident_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +1334,7 @@ func (x *UncheckedResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncheckedResource.ProtoReflect.Descriptor instead.
 func (*UncheckedResource) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{6}
+	return file_pawl_v1_incident_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UncheckedResource) GetResource() string {
@@ -718,7 +1355,7 @@ var File_pawl_v1_incident_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\n" +
-	"\x16pawl/v1/incident.proto\x12\apawl.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15pawl/v1/process.proto\"\xae\x05\n" +
+	"\x16pawl/v1/incident.proto\x12\apawl.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15pawl/v1/process.proto\"\x94\a\n" +
 	"\bIncident\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06domain\x18\x02 \x01(\tR\x06domain\x12\x12\n" +
@@ -742,11 +1379,18 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"next_steps\x18\x10 \x03(\tR\tnextSteps\x12B\n" +
 	"\x0facknowledgement\x18\x11 \x01(\v2\x18.pawl.v1.AcknowledgementR\x0facknowledgement\x128\n" +
 	"\rold_processes\x18\x12 \x03(\v2\x13.pawl.v1.OldProcessR\foldProcesses\x12*\n" +
-	"\arelease\x18\x13 \x01(\v2\x10.pawl.v1.ReleaseR\arelease\"\\\n" +
+	"\arelease\x18\x13 \x01(\v2\x10.pawl.v1.ReleaseR\arelease\x12:\n" +
+	"\rrestore_point\x18\x14 \x01(\v2\x15.pawl.v1.RestorePointR\frestorePoint\x122\n" +
+	"\n" +
+	"apiservers\x18\x15 \x03(\v2\x12.pawl.v1.ApiserverR\n" +
+	"apiservers\x12'\n" +
+	"\x06rescue\x18\x16 \x01(\v2\x0f.pawl.v1.RescueR\x06rescue\x12-\n" +
+	"\bcoverage\x18\x17 \x01(\v2\x11.pawl.v1.CoverageR\bcoverage\x12\x1c\n" +
+	"\tunchecked\x18\x18 \x03(\tR\tunchecked\"\\\n" +
 	"\bEvidence\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\bupstream\x18\x02 \x01(\tR\bupstream\x12 \n" +
-	"\vdescription\x18\x03 \x01(\tR\vdescription\"\xfc\x01\n" +
+	"\vdescription\x18\x03 \x01(\tR\vdescription\"\xca\x03\n" +
 	"\x04Loss\x12\x12\n" +
 	"\x04fate\x18\x01 \x01(\tR\x04fate\x12\x1a\n" +
 	"\bresource\x18\x02 \x01(\tR\bresource\x12\x1c\n" +
@@ -755,12 +1399,56 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\frecorded_uid\x18\x05 \x01(\tR\vrecordedUid\x12+\n" +
 	"\x11recorded_revision\x18\x06 \x01(\x04R\x10recordedRevision\x12\x1b\n" +
 	"\tfound_uid\x18\a \x01(\tR\bfoundUid\x12%\n" +
-	"\x0efound_revision\x18\b \x01(\x04R\rfoundRevision\"\x92\x01\n" +
+	"\x0efound_revision\x18\b \x01(\x04R\rfoundRevision\x12\x14\n" +
+	"\x05state\x18\t \x01(\tR\x05state\x12!\n" +
+	"\fneeds_person\x18\n" +
+	" \x01(\bR\vneedsPerson\x12\x14\n" +
+	"\x05saved\x18\v \x01(\bR\x05saved\x12.\n" +
+	"\n" +
+	"controller\x18\f \x01(\v2\x0e.pawl.v1.OwnerR\n" +
+	"controller\x12,\n" +
+	"\x06fields\x18\r \x03(\v2\x14.pawl.v1.FieldChangeR\x06fields\x12\x1f\n" +
+	"\vmore_fields\x18\x0e \x01(\rR\n" +
+	"moreFields\"A\n" +
+	"\x05Owner\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\"G\n" +
+	"\vFieldChange\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04lost\x18\x02 \x01(\tR\x04lost\x12\x10\n" +
+	"\x03now\x18\x03 \x01(\tR\x03now\"\x95\x01\n" +
+	"\fRestorePoint\x12$\n" +
+	"\x05after\x18\x01 \x01(\v2\x0e.pawl.v1.BoundR\x05after\x12&\n" +
+	"\x06before\x18\x02 \x01(\v2\x0e.pawl.v1.BoundR\x06before\x127\n" +
+	"\x0fprobably_before\x18\x03 \x01(\v2\x0e.pawl.v1.BoundR\x0eprobablyBefore\"M\n" +
+	"\x05Bound\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05basis\x18\x02 \x01(\tR\x05basis\"3\n" +
+	"\tApiserver\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\"\xaa\x01\n" +
+	"\x06Rescue\x12\x1a\n" +
+	"\bincident\x18\x01 \x01(\x04R\bincident\x12\x12\n" +
+	"\x04over\x18\x02 \x01(\bR\x04over\x12\x14\n" +
+	"\x05saved\x18\x03 \x01(\rR\x05saved\x12\x14\n" +
+	"\x05delay\x18\x04 \x01(\tR\x05delay\x12*\n" +
+	"\aunsaved\x18\x05 \x03(\v2\x10.pawl.v1.UnsavedR\aunsaved\x12\x18\n" +
+	"\adamaged\x18\x06 \x03(\tR\adamaged\"k\n" +
+	"\aUnsaved\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\tR\asubject\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\acommand\x18\x04 \x01(\tR\acommand\"i\n" +
+	"\bCoverage\x12\x18\n" +
+	"\awatched\x18\x01 \x03(\tR\awatched\x12%\n" +
+	"\x0epartly_watched\x18\x02 \x03(\tR\rpartlyWatched\x12\x1c\n" +
+	"\tunwatched\x18\x03 \x03(\tR\tunwatched\"\x92\x01\n" +
 	"\x0fAcknowledgement\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12%\n" +
 	"\x0eallow_poisoned\x18\x03 \x01(\bR\rallowPoisoned\x12\x18\n" +
-	"\arestart\x18\x04 \x01(\bR\arestart\"\xef\x01\n" +
+	"\arestart\x18\x04 \x01(\bR\arestart\"\xb7\x02\n" +
 	"\x06Domain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12#\n" +
@@ -770,7 +1458,10 @@ const file_pawl_v1_incident_proto_rawDesc = "" +
 	"\n" +
 	"last_check\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tlastCheck\x12\x1a\n" +
 	"\bpoisoned\x18\x06 \x03(\tR\bpoisoned\x12 \n" +
-	"\vunprotected\x18\a \x01(\tR\vunprotected\"\xeb\x02\n" +
+	"\vunprotected\x18\a \x01(\tR\vunprotected\x12\x1d\n" +
+	"\n" +
+	"none_clean\x18\b \x01(\bR\tnoneClean\x12'\n" +
+	"\x06rescue\x18\t \x01(\v2\x0f.pawl.v1.RescueR\x06rescue\"\xeb\x02\n" +
 	"\x0eRollbackStatus\x12)\n" +
 	"\adomains\x18\x01 \x03(\v2\x0f.pawl.v1.DomainR\adomains\x12\x1c\n" +
 	"\tinventory\x18\x02 \x01(\rR\tinventory\x12#\n" +
@@ -796,37 +1487,57 @@ func file_pawl_v1_incident_proto_rawDescGZIP() []byte {
 	return file_pawl_v1_incident_proto_rawDescData
 }
 
-var file_pawl_v1_incident_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_pawl_v1_incident_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_pawl_v1_incident_proto_goTypes = []any{
 	(*Incident)(nil),              // 0: pawl.v1.Incident
 	(*Evidence)(nil),              // 1: pawl.v1.Evidence
 	(*Loss)(nil),                  // 2: pawl.v1.Loss
-	(*Acknowledgement)(nil),       // 3: pawl.v1.Acknowledgement
-	(*Domain)(nil),                // 4: pawl.v1.Domain
-	(*RollbackStatus)(nil),        // 5: pawl.v1.RollbackStatus
-	(*UncheckedResource)(nil),     // 6: pawl.v1.UncheckedResource
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*OldProcess)(nil),            // 8: pawl.v1.OldProcess
-	(*Release)(nil),               // 9: pawl.v1.Release
+	(*Owner)(nil),                 // 3: pawl.v1.Owner
+	(*FieldChange)(nil),           // 4: pawl.v1.FieldChange
+	(*RestorePoint)(nil),          // 5: pawl.v1.RestorePoint
+	(*Bound)(nil),                 // 6: pawl.v1.Bound
+	(*Apiserver)(nil),             // 7: pawl.v1.Apiserver
+	(*Rescue)(nil),                // 8: pawl.v1.Rescue
+	(*Unsaved)(nil),               // 9: pawl.v1.Unsaved
+	(*Coverage)(nil),              // 10: pawl.v1.Coverage
+	(*Acknowledgement)(nil),       // 11: pawl.v1.Acknowledgement
+	(*Domain)(nil),                // 12: pawl.v1.Domain
+	(*RollbackStatus)(nil),        // 13: pawl.v1.RollbackStatus
+	(*UncheckedResource)(nil),     // 14: pawl.v1.UncheckedResource
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*OldProcess)(nil),            // 16: pawl.v1.OldProcess
+	(*Release)(nil),               // 17: pawl.v1.Release
 }
 var file_pawl_v1_incident_proto_depIdxs = []int32{
-	7,  // 0: pawl.v1.Incident.opened:type_name -> google.protobuf.Timestamp
-	7,  // 1: pawl.v1.Incident.last_good:type_name -> google.protobuf.Timestamp
+	15, // 0: pawl.v1.Incident.opened:type_name -> google.protobuf.Timestamp
+	15, // 1: pawl.v1.Incident.last_good:type_name -> google.protobuf.Timestamp
 	1,  // 2: pawl.v1.Incident.evidence:type_name -> pawl.v1.Evidence
 	2,  // 3: pawl.v1.Incident.losses:type_name -> pawl.v1.Loss
-	3,  // 4: pawl.v1.Incident.acknowledgement:type_name -> pawl.v1.Acknowledgement
-	8,  // 5: pawl.v1.Incident.old_processes:type_name -> pawl.v1.OldProcess
-	9,  // 6: pawl.v1.Incident.release:type_name -> pawl.v1.Release
-	7,  // 7: pawl.v1.Acknowledgement.time:type_name -> google.protobuf.Timestamp
-	7,  // 8: pawl.v1.Domain.last_check:type_name -> google.protobuf.Timestamp
-	4,  // 9: pawl.v1.RollbackStatus.domains:type_name -> pawl.v1.Domain
-	6,  // 10: pawl.v1.RollbackStatus.unchecked:type_name -> pawl.v1.UncheckedResource
-	8,  // 11: pawl.v1.RollbackStatus.old_processes:type_name -> pawl.v1.OldProcess
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 4: pawl.v1.Incident.acknowledgement:type_name -> pawl.v1.Acknowledgement
+	16, // 5: pawl.v1.Incident.old_processes:type_name -> pawl.v1.OldProcess
+	17, // 6: pawl.v1.Incident.release:type_name -> pawl.v1.Release
+	5,  // 7: pawl.v1.Incident.restore_point:type_name -> pawl.v1.RestorePoint
+	7,  // 8: pawl.v1.Incident.apiservers:type_name -> pawl.v1.Apiserver
+	8,  // 9: pawl.v1.Incident.rescue:type_name -> pawl.v1.Rescue
+	10, // 10: pawl.v1.Incident.coverage:type_name -> pawl.v1.Coverage
+	3,  // 11: pawl.v1.Loss.controller:type_name -> pawl.v1.Owner
+	4,  // 12: pawl.v1.Loss.fields:type_name -> pawl.v1.FieldChange
+	6,  // 13: pawl.v1.RestorePoint.after:type_name -> pawl.v1.Bound
+	6,  // 14: pawl.v1.RestorePoint.before:type_name -> pawl.v1.Bound
+	6,  // 15: pawl.v1.RestorePoint.probably_before:type_name -> pawl.v1.Bound
+	15, // 16: pawl.v1.Bound.time:type_name -> google.protobuf.Timestamp
+	9,  // 17: pawl.v1.Rescue.unsaved:type_name -> pawl.v1.Unsaved
+	15, // 18: pawl.v1.Acknowledgement.time:type_name -> google.protobuf.Timestamp
+	15, // 19: pawl.v1.Domain.last_check:type_name -> google.protobuf.Timestamp
+	8,  // 20: pawl.v1.Domain.rescue:type_name -> pawl.v1.Rescue
+	12, // 21: pawl.v1.RollbackStatus.domains:type_name -> pawl.v1.Domain
+	14, // 22: pawl.v1.RollbackStatus.unchecked:type_name -> pawl.v1.UncheckedResource
+	16, // 23: pawl.v1.RollbackStatus.old_processes:type_name -> pawl.v1.OldProcess
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_incident_proto_init() }
@@ -841,7 +1552,7 @@ func file_pawl_v1_incident_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_incident_proto_rawDesc), len(file_pawl_v1_incident_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
