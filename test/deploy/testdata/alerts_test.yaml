@@ -38,6 +38,26 @@ tests:
           - {labels: 'ALERTS{alertname="PawlUpstreamLagging",alertstate="firing",instance="bad",severity="warning"}', value: 1}
           - {labels: 'ALERTS{alertname="PawlUpstreamPoisoned",alertstate="firing",instance="bad",severity="critical"}', value: 1}
 
+  - name: recovery
+    interval: 1m
+    input_series:
+      - {series: 'pawl_rescue_running{instance="bad"}', values: 1x20}
+      - {series: 'pawl_rescue_running{instance="slow"}', values: 0x15 1x3 0}
+      - {series: 'pawl_refused_writes_total{instance="bad",reason="restored",mode="enforce"}', values: 0x15 1x5}
+      - {series: 'pawl_refused_writes_total{instance="relisting",reason="stale",mode="enforce"}', values: 0x15 9x5}
+      - {series: 'pawl_old_processes{instance="bad",refused="deletes"}', values: 2x20}
+      - {series: 'pawl_old_processes{instance="bad",refused="writes"}', values: 2 0x19}
+      - {series: 'pawl_old_processes{instance="just acknowledged",refused="deletes"}', values: 2x20}
+      - {series: 'pawl_incident_open{instance="just acknowledged"}', values: 1x15 0x4}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 20m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="PawlRescueDelayed",alertstate="firing",instance="bad",severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="PawlOldProcesses",alertstate="firing",instance="bad",severity="warning"}', value: 1}
+          - labels: 'ALERTS{alertname="PawlRestoredDeleteRefused",alertstate="firing",instance="bad",mode="enforce",reason="restored",severity="warning"}'
+            value: 1
+
   - name: requests
     interval: 1m
     input_series:

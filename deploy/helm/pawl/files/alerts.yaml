@@ -8,7 +8,7 @@ groups:
           summary: Storage has lost committed state
           description: >-
             The domain {{ $labels.domain }} went back in time, and {{ $labels.instance }} fences it unless it only observes.
-            Read "pawl incidents list", repair what was lost, then run "pawl incidents ack".
+            Restart no apiserver yet. "pawl incidents list" has the ID, and "pawl incidents show ID" says what to do.
 
       # The counter has no series before its first incident, so increase() would miss that one.
       - alert: PawlRollbackResynced
@@ -27,7 +27,33 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An apiserver still serves lost history
-          description: Its watch cache for {{ $labels.domain }} will not heal. Restart the apiserver that "pawl status" names.
+          description: >-
+            Its watch cache for {{ $labels.domain }} will not heal, and may be the last copy of what was lost. Restart it
+            only once "pawl incidents show ID" says that the rescue is over.
+
+      - alert: PawlRescueDelayed
+        expr: pawl_rescue_running > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: pawl has not finished saving lost objects
+          description: >-
+            Leave the apiservers running. "pawl status" on {{ $labels.instance }} says what holds up the rescue of {{ $labels.domain }}.
+
+      - alert: PawlRestoredDeleteRefused
+        expr: increase(pawl_refused_writes_total{reason="restored",mode="enforce"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A controller tried to delete what a restore brought back
+          description: '{{ $labels.instance }} refused it. "pawl status" names the process and the object; restart that process.'
+
+      - alert: PawlOldProcesses
+        expr: max without (refused) (pawl_old_processes) > 0 unless on (job, instance) pawl_incident_open > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Processes still remember a lost history
+          description: '{{ $labels.instance }} refuses some of their writes. "pawl incidents show ID" says how to restart each.'
 
       - alert: PawlDown
         expr: up{job="pawl"} == 0
@@ -51,7 +77,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An apiserver's watch cache is behind storage
-          description: pawl routes round {{ $labels.upstream }}, but clients that connect directly see the past. Restart it.
+          description: pawl routes round {{ $labels.upstream }}, but clients that connect directly see the past. Restart it, unless it is poisoned.
 
       # A fence answers with 503 too, and has its own alert.
       - alert: PawlErrors
