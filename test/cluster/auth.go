@@ -25,6 +25,8 @@ type Credential struct {
 var (
 	Admin     = Credential{User: "admin", Token: "admin-token"}
 	Anonymous = Credential{User: "system:anonymous"}
+	// ControllerManager has the rights that Kubernetes gives kube-controller-manager itself, and not its controllers.
+	ControllerManager = Credential{User: "system:kube-controller-manager", Token: "controller-manager-token"}
 )
 
 // Users is how many users User can name.
@@ -41,6 +43,7 @@ func User(n int) Credential {
 // writeAuthFiles returns the apiserver flags that name the files.
 func (c *Cluster) writeAuthFiles() ([]string, error) {
 	tokens := fmt.Appendf(nil, "%s,%s,uid-%[2]s,system:masters\n", Admin.Token, Admin.User)
+	tokens = fmt.Appendf(tokens, "%s,%s,uid-%[2]s\n", ControllerManager.Token, ControllerManager.User)
 	for n := range Users {
 		tokens = fmt.Appendf(tokens, "%s,%s,uid-%[2]s,%s\n", User(n).Token, User(n).User, UserGroup)
 	}
@@ -80,6 +83,26 @@ func (c *Cluster) writeAuthFiles() ([]string, error) {
 
 // ServiceAccount creates a service account unless it exists, and returns a new token that every apiserver accepts.
 func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (Credential, error) {
+	return c.issueToken(ctx, namespace, name, nil)
+}
+
+// Pod creates a pod, with a container and a service account of the same name, and returns a token that is bound to it.
+func (c *Cluster) Pod(ctx context.Context, namespace, name string) (Credential, error) {
+	server, err := c.anyRunning()
+	if err != nil {
+		return Credential{}, err
+	}
+	pod, err := server.admin.CoreV1().Pods(namespace).Create(ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PodSpec{ServiceAccountName: name, Containers: []corev1.Container{{Name: name, Image: name}}},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return Credential{}, err
+	}
+	return c.issueToken(ctx, namespace, name, &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: name, UID: pod.UID})
+}
+
+func (c *Cluster) issueToken(ctx context.Context, namespace, name string, bound *authenticationv1.BoundObjectReference) (Credential, error) {
 	server, err := c.anyRunning()
 	if err != nil {
 		return Credential{}, err
@@ -89,7 +112,8 @@ func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (C
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return Credential{}, err
 	}
-	issued, err := accounts.CreateToken(ctx, name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}
+	issued, err := accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
 	if err != nil {
 		return Credential{}, err
 	}

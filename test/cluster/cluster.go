@@ -109,6 +109,11 @@ func (c *Cluster) AddAPIServer(ctx context.Context, options APIServerOptions) (*
 	return server, server.Restart(ctx)
 }
 
+// AddSpareAPIServer is AddAPIServer for one that has only an address until its first Restart.
+func (c *Cluster) AddSpareAPIServer(options APIServerOptions) (*APIServer, error) {
+	return c.newAPIServer(options)
+}
+
 // RestartAPIServers kills every apiserver that runs, and starts them all at once.
 func (c *Cluster) RestartAPIServers(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
@@ -175,7 +180,7 @@ func (c *Cluster) Heal(ctx context.Context) error {
 
 // running lists the apiservers that have not been stopped.
 func (c *Cluster) running() []*APIServer {
-	return slices.DeleteFunc(slices.Clone(c.APIServers), func(s *APIServer) bool { return !s.Running() })
+	return slices.DeleteFunc(slices.Clone(c.APIServers), func(s *APIServer) bool { return s.Process == nil || !s.Running() })
 }
 
 // awaitAll repeats check until it has passed on every running apiserver.
