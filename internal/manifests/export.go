@@ -131,47 +131,6 @@ func review(ctx context.Context, copies []Copy, mayGet func(context.Context, Obj
 	return slices.DeleteFunc(allowed, func(c *Copy) bool { return c == nil }), err
 }
 
-// leaveOut drops what was being deleted, and what a controller makes again from an owner that stays.
-func (s *Summary) leaveOut(copies []*Copy) []*Copy {
-	byUID := make(map[string]*Copy, len(copies))
-	for _, c := range copies {
-		if c.UID != "" {
-			byUID[c.UID] = c
-		}
-	}
-	var deleting, owned []ledger.Key
-	copies = slices.DeleteFunc(copies, func(c *Copy) bool {
-		switch owner := byUID[c.Controller.UID]; {
-		case c.Deleting:
-			deleting = append(deleting, c.Key)
-		// A claim that is made again is empty, while the lost one names the volume with the data.
-		case owner != nil && !owner.Deleting && !inCycle(c, byUID) && c.Resource.String() != "persistentvolumeclaims":
-			owned = append(owned, c.Key)
-		default:
-			return false
-		}
-		return true
-	})
-	if len(owned) > 0 {
-		s.notef("left out, since a controller makes them again from an exported owner: %s; --all includes them", tally(owned))
-	}
-	if len(deleting) > 0 {
-		s.notef("left out, since they were being deleted: %s; --all includes them", tally(deleting))
-	}
-	return copies
-}
-
-// inCycle reports whether an object's chain of controllers has no top, so that nothing would make it again.
-func inCycle(c *Copy, byUID map[string]*Copy) bool {
-	const deepest = 16
-	for range deepest {
-		if c = byUID[c.Controller.UID]; c == nil {
-			return false
-		}
-	}
-	return true
-}
-
 func vanishedUIDs(incident ledger.Incident, set *Set) map[string]bool {
 	uids := map[string]bool{}
 	for _, loss := range incident.Lost {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -68,6 +69,25 @@ func (s *Set) addFormat1(path string, incident ledger.Incident) error {
 		s.Damaged = append(s.Damaged, Damage{Where: path})
 	}
 	return nil
+}
+
+// format1Counts holds the number of objects in each file of format 1 that has been read. No pawl writes more of them.
+var format1Counts sync.Map
+
+func countFormat1(path string) (count int, exists bool, err error) {
+	if _, err := os.Stat(path); err != nil {
+		return 0, false, unlessAbsent(err)
+	}
+	known, _ := format1Counts.Load(path)
+	if count, ok := known.(int); ok {
+		return count, true, nil
+	}
+	set := &Set{}
+	if err := errors.Join(set.addFormat1(path, ledger.Incident{}), set.Close()); err != nil {
+		return 0, true, err
+	}
+	format1Counts.Store(path, len(set.Copies))
+	return len(set.Copies), true, nil
 }
 
 func (o Object) describe() (Copy, error) {

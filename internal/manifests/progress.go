@@ -79,15 +79,12 @@ var unwritten sync.Map
 // Progress reads how far an incident's rescue has come. It is cheap enough for every scrape of the metrics.
 func (s Store) Progress(incident ledger.Incident) (Progress, error) {
 	progress, err := readProgress(s.file(incident, progressFile))
-	if err != nil || progress.Ledger != "" || progress.Over {
+	if err != nil {
 		return progress, err
 	}
-	if _, err := os.Stat(s.format1File(incident)); err != nil {
-		return progress, unlessAbsent(err)
-	}
-	set := &Set{}
-	err = set.addFormat1(s.format1File(incident), incident)
-	return Progress{Over: true, Saved: len(set.Copies)}, errors.Join(err, set.Close())
+	count, exists, err := countFormat1(s.format1File(incident))
+	progress.Over, progress.Saved = progress.Over || exists && !progress.Begun(), max(progress.Saved, count)
+	return progress, err
 }
 
 // Begun reports whether the progress was written by a rescue, and not made up for a file of format 1.

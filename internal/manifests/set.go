@@ -60,14 +60,13 @@ func (s Store) Open(incident ledger.Incident) (*Set, error) {
 	}
 	set, path := &Set{}, s.file(incident, copiesFile)
 	_, err = set.addLog(path)
-	set.keepBest()
-	if missing := progress.Saved - len(set.Copies) - len(set.Damaged); missing > 0 {
-		set.Damaged = append(set.Damaged, Damage{Where: fmt.Sprintf("%s, which lacks %d of its %d copies,", path, missing, progress.Saved)})
-	}
 	if err = errors.Join(err, set.addFormat1(s.format1File(incident), incident)); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot read the lost objects: %w", err), set.Close())
 	}
 	set.keepBest()
+	if missing := progress.Saved - len(set.Copies) - len(set.Damaged); missing > 0 {
+		set.Damaged = append(set.Damaged, Damage{Where: fmt.Sprintf("%s, which lacks %d of its %d copies,", path, missing, progress.Saved)})
+	}
 	return set, nil
 }
 

@@ -68,6 +68,12 @@ func (s Store) SetAside(incident ledger.Incident) (*Writer, error) {
 	return newWriter(s.file(incident, unsortedFile), 0)
 }
 
+// HasUnsorted reports whether anything is set aside.
+func (s Store) HasUnsorted(incident ledger.Incident) bool {
+	_, err := os.Stat(s.file(incident, unsortedFile))
+	return err == nil
+}
+
 // DropUnsorted removes what was set aside.
 func (s Store) DropUnsorted(incident ledger.Incident) error {
 	if err := unlessAbsent(os.Remove(s.file(incident, unsortedFile))); err != nil {
