@@ -1,6 +1,7 @@
 package rescue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,7 +34,7 @@ func (j *job) writeCached() (whole bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer func() { err = firstOf(err, w.Close()) }()
+	defer func() { err = cmp.Or(err, w.Close()) }()
 	room, err := j.Store.Room()
 	for _, held := range j.cached {
 		if err != nil || w.Size() > room/2 {
@@ -82,9 +83,15 @@ func (p *pass) openCached() (s *cachedSource, err error) {
 
 func (s *cachedSource) close() { _ = s.unsorted.Close() } // It was only read.
 
+// dropCached lets go of what was cached, unless some of it has yet to be compared: it may be the only copy.
 func (p *pass) dropCached() error {
 	if err := p.count(); err != nil {
 		return err
+	}
+	for _, err := range p.cache.problems {
+		if _, refused := errors.AsType[refusal](err); refused {
+			return nil
+		}
 	}
 	p.cached = nil
 	p.setUnsorted(false)
@@ -121,7 +128,7 @@ func (s *cachedSource) do(ctx context.Context, t task) ([]task, error) {
 	if forbidden(err) {
 		s.awaitSurvey(ctx, surveyLimit)
 		s.refresh()
-		err = firstOf(s.sort(ctx, t, func(c manifests.Copy) bool { return s.surveyed[c.Key].Recorded == c.Sighting }), err)
+		err = cmp.Or(s.sort(ctx, t, func(c manifests.Copy) bool { return s.surveyed[c.Key].Recorded == c.Sighting }), err)
 	}
 	return nil, err
 }
@@ -152,7 +159,7 @@ func (s *cachedSource) sort(ctx context.Context, t task, match func(manifests.Co
 			}
 		}
 	}
-	return firstOf(flush(), undecodable)
+	return cmp.Or(flush(), undecodable)
 }
 
 func (s *cachedSource) save(ctx context.Context, c *candidate, stored version) error {

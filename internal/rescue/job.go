@@ -80,7 +80,7 @@ func (j *job) run(ctx context.Context) {
 		j.enter(resting)
 		return
 	}
-	// Each further visit to apiservers that stay poisoned waits twice as long.
+	// Each further try, once the rescue is over, waits twice as long.
 	var revisit time.Time
 	for wait := pause; ; {
 		incident, latest := j.incident()
@@ -89,7 +89,7 @@ func (j *job) run(ctx context.Context) {
 			return
 		}
 		j.follow(incident)
-		if due || latest && time.Now().After(revisit) && j.mayFindMore(revisit.IsZero()) {
+		if due || time.Now().After(revisit) && (j.isUnsorted() || latest && j.mayFindMore(revisit.IsZero())) {
 			if due = !j.try(ctx); !due {
 				wait *= 2
 				revisit = time.Now().Add(wait)
@@ -124,7 +124,7 @@ func (j *job) resume() (due bool, err error) {
 	if !due {
 		j.enter(resting)
 	}
-	j.setUnsorted(len(j.cached) > 0)
+	j.setUnsorted(len(j.cached) > 0 || j.Store.HasUnsorted(j.first))
 	return due, nil
 }
 
@@ -186,7 +186,7 @@ func (j *job) delay(why string) {
 }
 
 func (j *job) stop() {
-	if j.setAside = false; len(j.cached) > 0 {
+	if len(j.cached) > 0 {
 		if _, err := j.writeCached(); err != nil {
 			j.log.Error("stopping with cached objects that are not on disk", "cause", err)
 		}

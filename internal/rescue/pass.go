@@ -1,23 +1,20 @@
 package rescue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
-	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
 const (
 	// patience is how long a resource or an apiserver that fails is tried again, before the rescue is over without it.
 	patience = 20 * time.Second
-	// blindDials is how many connections to a single address are tried for one that leads to a poisoned apiserver.
-	blindDials = 3
 	// reportEvery is how many copies are saved between two reports of progress.
 	reportEvery = 2000
 )
@@ -46,7 +43,7 @@ func (j *job) pass(ctx context.Context) (err error) {
 	if p.writer, err = j.Store.Append(j.storedAs()); err != nil {
 		return err
 	}
-	defer func() { err = firstOf(err, p.count(), p.writer.Close()) }()
+	defer func() { err = cmp.Or(err, p.count(), p.writer.Close()) }()
 	p.refresh()
 	if p.cache, err = p.openCached(); err != nil {
 		return err
@@ -76,15 +73,6 @@ func (j *job) pass(ctx context.Context) (err error) {
 	}
 }
 
-func firstOf(errs ...error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // refresh takes in what the survey has found so far.
 func (p *pass) refresh() {
 	incident, _ := p.incident()
@@ -94,29 +82,6 @@ func (p *pass) refresh() {
 	p.surveyed = make(map[ledger.Key]ledger.Loss, len(incident.Lost))
 	for _, loss := range incident.Lost {
 		p.surveyed[loss.Object.Key] = loss
-	}
-}
-
-// chooseServers takes every apiserver, since the guard can test for poison only with objects that it has seen. Those
-// that it has found poisoned come first.
-func (p *pass) chooseServers() {
-	links := p.Guard.PoisonedLinks(p.first.Domain)
-	if p.Pool.Shared() {
-		u := p.Pool.All()[0]
-		if i := slices.IndexFunc(links, func(l *upstream.Link) bool { return l.Usable() && l.Probes(identity.Own()) }); i >= 0 {
-			p.servers = append(p.servers, p.newAPIServer(u, links[i], true))
-		}
-		for range blindDials {
-			p.servers = append(p.servers, p.newAPIServer(u, nil, false))
-		}
-		return
-	}
-	for _, u := range p.Pool.All() {
-		if slices.ContainsFunc(links, func(l *upstream.Link) bool { return l.Upstream() == u }) {
-			p.servers = slices.Insert(p.servers, 0, p.newAPIServer(u, nil, true))
-		} else {
-			p.servers = append(p.servers, p.newAPIServer(u, nil, false))
-		}
 	}
 }
 
@@ -179,7 +144,7 @@ func (p *pass) add(c manifests.Copy, content []byte) error {
 			p.progress.Delay = ""
 			p.enter(saving)
 		}
-		return firstOf(err, p.count())
+		return cmp.Or(err, p.count())
 	}
 	return nil
 }

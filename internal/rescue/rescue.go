@@ -3,7 +3,8 @@
 //	rescue, job  one job for each incident, which tries until it is over
 //	pass         one try: each source in turn, resource by resource
 //	cached       the cache as a source: set aside on disk at once, and compared afterwards
-//	apiserver    a watch cache as a source: listed at revision 0, once for names and once for content
+//	apiserver    a watch cache as a source
+//	list         one of its resources, listed at revision 0: once for names, and once for content
 //	judge        which versions are lost
 //	storage      the gets that judge needs
 //

@@ -9,6 +9,9 @@ import (
 	"github.com/pawl-proxy/pawl/internal/manifests"
 )
 
+// refusedRounds is how often a task is tried again whose gets are refused.
+const refusedRounds = 3
+
 // A source is somewhere that lost objects may be, and what is left to do there.
 type source struct {
 	// do does one task, which may lead to more.
@@ -16,10 +19,12 @@ type source struct {
 	todo []task
 	// problems holds the latest error of each task that has failed, whether or not it is to be tried again.
 	problems map[task]error
+	rounds   int
 }
 
 // work tries each task once. An error means that no other source would fare better.
 func (s *source) work(ctx context.Context) error {
+	s.rounds++
 	var again []task
 	defer func() { s.todo = append(s.todo, again...) }()
 	for len(s.todo) > 0 {
@@ -35,7 +40,7 @@ func (s *source) work(ctx context.Context) error {
 			delete(s.problems, t)
 			continue
 		}
-		if s.note(t, err); mayPass(err) {
+		if s.note(t, err); mayPass(err) || errors.Is(err, errGetRefused) && s.rounds <= refusedRounds {
 			again = append(again, t)
 		}
 	}

@@ -48,10 +48,8 @@ func (j *job) awaitSurvey(ctx context.Context, age time.Duration) {
 
 // worthWaiting reports whether a little more time is likely to complete an export.
 func (j *job) worthWaiting() bool {
-	j.mu.Lock()
-	current, unsorted := j.current, j.unsorted
-	j.mu.Unlock()
-	return current == saving || current == delayed && unsorted || current == resting && j.surveying()
+	current := j.state()
+	return current == saving || current == delayed && j.isUnsorted() || current == resting && j.surveying()
 }
 
 func (j *job) state() state {
@@ -64,6 +62,12 @@ func (j *job) enter(next state) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.current = next
+}
+
+func (j *job) isUnsorted() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.unsorted
 }
 
 func (j *job) setUnsorted(unsorted bool) {

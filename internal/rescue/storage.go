@@ -27,8 +27,12 @@ const (
 	maxRemembered = 20_000
 )
 
-// errNoStorage delays a rescue for as long as it lasts.
-var errNoStorage = errors.New("no apiserver can read storage")
+var (
+	// errNoStorage delays a rescue for as long as it lasts.
+	errNoStorage = errors.New("no apiserver can read storage")
+	// errGetRefused is not believed at once: an apiserver that has just started refuses everyone until it has read the roles.
+	errGetRefused = errors.New("a get was refused")
+)
 
 // storage tells what is stored now. It makes a get for each object, since even a quorum list may show the lost history.
 type storage struct {
@@ -69,6 +73,8 @@ func unlessAnswered(err error) error {
 	switch {
 	case code == http.StatusTooManyRequests, code == http.StatusGatewayTimeout:
 		return fmt.Errorf("%w: %w", errNoStorage, err)
+	case forbidden(err):
+		return fmt.Errorf("%w: %w", errGetRefused, err)
 	case answered, errors.Is(err, wire.ErrMalformed):
 		return err
 	default:
