@@ -14,7 +14,7 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 # Prints the packages that, with their tests, do (1) or do not (0) import test/cluster.
 packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
-.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench robustness soak
+.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench robustness soak drill
 .PHONY: programs test-clients conformance dist image
 
 help: ## List the targets
@@ -62,7 +62,7 @@ binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to
 
 # Tests build these as they need them. With a cold build cache that would starve the tests that run beside them.
 programs:
-	$(if $(RACE),CGO_ENABLED=1 go build -race,go build) ./cmd/pawl ./test/aggregated/server ./test/demo/operator
+	$(if $(RACE),CGO_ENABLED=1 go build -race,go build) ./cmd/pawl ./test/aggregated/server ./test/demo/operator ./test/drill/volumes
 
 lint: lint-api ## Run go vet, golangci-lint and buf
 	go vet ./...
@@ -95,3 +95,6 @@ robustness: binaries ## Check the guarantees under faults; takes SEED, SEEDS, DU
 
 soak: binaries ## Check that pawl leaks nothing in ten minutes of churn and faults
 	@go run ./test/robustness -soak -seed=$(or $(SEED),4) -duration=$(or $(DURATION),10m) -pause=100ms $(FLAGS)
+
+drill: binaries ## Restore etcd under real controllers 20 times and count the damage; takes FLAGS, see docs/testing.md
+	@go run ./test/drill $(FLAGS)
