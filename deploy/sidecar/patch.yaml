@@ -41,6 +41,7 @@ spec:
             - {name: PAWL_GRPC_LISTEN, value: ":6445"}
             - {name: PAWL_METRICS_LISTEN, value: ":6446"}
             - {name: PAWL_CACHE, value: none}
+            - {name: PAWL_ONE_PROCESS, value: "true"}
             - {name: PAWL_LOG_FORMAT, value: json}
             - name: GOMEMLIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}

@@ -44,8 +44,10 @@ func (r *release) testRecipes(t *testing.T, operator client) {
 			if strings.HasPrefix(name, "service") {
 				p.route(r.host(), r.service.Endpoint)
 			}
-			for _, sidecar := range p.Spec.InitContainers {
-				p.start(t, &sidecar).awaitProbes(t)
+			var sidecar *container
+			for _, spec := range p.Spec.InitContainers {
+				sidecar = p.start(t, &spec)
+				sidecar.awaitProbes(t)
 			}
 			manager := &p.Spec.Containers[0]
 			if strings.HasSuffix(name, "in-cluster") {
@@ -58,6 +60,11 @@ func (r *release) testRecipes(t *testing.T, operator client) {
 			who := p.start(t, manager, "auth", "whoami").output(t)
 			if want := "system:serviceaccount:" + operator.namespace + ":operator-" + name; !strings.Contains(who, want) {
 				t.Errorf("the operator is\n%s\nwant %s", who, want)
+			}
+			if sidecar != nil {
+				if sessions := sidecar.ask(t, "sessions", "-o=json"); !strings.Contains(sessions.Stdout, "process behind") {
+					t.Errorf("the sidecar does not take its callers for one process: %+v", sessions)
+				}
 			}
 		})
 	}

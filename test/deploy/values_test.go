@@ -133,13 +133,16 @@ func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	need(run(t, "", "helm", "lint", "--strict", "--kube-version=1.30.0", chart))(t)
 	for value, named := range map[string]string{
-		"replica=3":                              "replica",
-		"mode=audit":                             "/mode",
-		"cache.resources={*}":                    "/cache/resources",
-		"tls.source=secret":                      "/tls/secretName",
-		"tls.secretName=mine":                    "/tls/secretName",
-		"onRollback={ignore}":                    "/onRollback",
-		"clientCertificates.caConfigMap=clients": "/clientCertificates/users",
+		"replica=3":                                "replica",
+		"mode=audit":                               "/mode",
+		"cache.resources={*}":                      "/cache/resources",
+		"tls.source=secret":                        "/tls/secretName",
+		"tls.secretName=mine":                      "/tls/secretName",
+		"onRollback={ignore}":                      "/onRollback",
+		"clientCertificates.caConfigMap=clients":   "/clientCertificates/users",
+		"rescue.secrets=true":                      "/rescue/secrets",
+		"rescue.apiGroups={example.com}":           "/rescue/apiGroups",
+		"rescue.enabled=true,rescue.apiGroups={*}": "/rescue/secrets",
 	} {
 		_, err := run(t, "", "helm", "template", chart, "--set="+value)
 		if _, message, _ := strings.Cut(fmt.Sprint(err), "\n"); !strings.Contains(message, named) {

@@ -32,6 +32,21 @@ cache:
   resources: []
   memory: 512Mi
 
+# After a rollback pawl saves the lost objects that its own account may read. See docs/rescue.md.
+rescue:
+  # pawl gets the right to get and list every built-in resource but Secrets, in all namespaces. Whoever controls pawl can then read
+  # every ConfigMap and pod spec. Without it pawl saves only cache.resources.
+  enabled: false
+  # The same for these groups of custom resources. "*" needs secrets, and is as good as cluster-admin: RBAC cannot keep Secrets
+  # or nodes/proxy out of it.
+  apiGroups: []
+  # pawl gets the right to read every Secret, and writes the lost ones to its volume, unencrypted.
+  secrets: false
+
+# pawl gets the right to get pods, and so to read their specs, in clientNamespaces and its own. It then sees that a controller's
+# container has restarted after a rollback, and stops refusing its deletes. rescue.enabled includes this right.
+getPods: false
+
 # For clients that present a certificate. pawl gets the right to impersonate exactly these users and groups.
 clientCertificates:
   # A ConfigMap in the release's namespace whose ca.crt verifies them, such as kube-root-ca.crt.

@@ -15,6 +15,9 @@
 {{- if .Values.heartbeat }}
 - --heartbeat={{ .Release.Namespace }}/$(POD_NAME)
 {{- end }}
+{{- if (.Values.rescue).secrets }}
+- --rescue-secrets
+{{- end }}
 {{- with .Values.ledger }}
 {{- if .url }}
 - "--ledger={{ .url }}{{ if .tlsSecret }}?cafile=/etc/pawl/ledger/ca.crt&certfile=/etc/pawl/ledger/tls.crt&keyfile=/etc/pawl/ledger/tls.key{{ end }}"
