@@ -31,7 +31,8 @@ type candidate struct {
 // A naming is a resource that the user asked to have cached.
 type naming struct{ namespaced bool }
 
-// Name has a resource cached in all namespaces from its first read on, and kept when idle.
+// Name has a resource cached in all namespaces from its first read on, and kept when idle. Where that fails, each
+// namespace is cached from its first read on, within the bounds of any other collection.
 func (c *Cache) Name(resource schema.GroupResource, namespaced bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -103,7 +104,11 @@ func (c *Cache) candidate(key Key) *candidate {
 	return c.candidates[key]
 }
 
-var errTooMany = errors.New("too many collections are cached; name the resource in --cache to hold all its namespaces as one")
+var errTooMany = errors.New("too many collections are cached; to hold all its namespaces as one, name the resource in --cache and let pawl list and watch it cluster-wide")
+
+// permanent reports whether a collection is started however many there are, and kept when idle. The names in --cache
+// bound these. Nothing bounds the namespaces that clients read.
+func permanent(key Key, named bool) bool { return named && key.Namespace == "" }
 
 // start returns the collection of a key, starting it if need be, or nil.
 func (c *Cache) start(key Key) *Collection {
@@ -113,7 +118,7 @@ func (c *Cache) start(key Key) *Collection {
 		return col
 	}
 	naming, named := c.named[key.Resource.GroupResource()]
-	if !named && len(c.collections) >= maxCollections {
+	if !permanent(key, named) && len(c.collections) >= maxCollections {
 		cand := c.candidate(key)
 		cand.cause, cand.retryAt = errTooMany, time.Now().Add(busyGap)
 		return nil

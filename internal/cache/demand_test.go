@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -101,5 +102,28 @@ func TestBrokenResourceIsTriedLessAndLessAndHoldsNobodyUp(t *testing.T) {
 			equal(t, begun, time.Now())
 		}
 		equal(t, 6, len(r.asked()))
+	})
+}
+
+func TestNamedResourceReadInEverNewNamespacesStaysBounded(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.refuseAll(http.StatusForbidden)
+		r.declines("pods", quorum())
+		r.refuseAll(0)
+		for i := range maxCollections + 10 {
+			answer := r.read(fmt.Sprintf("namespaces/n%d/pods", i), quorum())
+			equal(t, i < maxCollections, answer != nil)
+		}
+		equal(t, maxCollections, len(r.Status().Collections))
+
+		// The collection of all namespaces needs no room, and is the one that stays when nobody reads.
+		time.Sleep(time.Minute)
+		r.find("pods")
+		time.Sleep(time.Second)
+		r.isCurrent()
+		time.Sleep(r.timing.idle + r.timing.reference)
+		left := r.Status().Collections
+		equal(t, 1, len(left))
+		equal(t, "", left[0].Namespace)
 	})
 }

@@ -91,7 +91,7 @@ func (p *prover) run(ctx context.Context) error {
 				err = p.attempt(ctx, p.prove)
 			}
 		case <-routine.C:
-			if !p.named && p.unread() > p.cache.timing.idle {
+			if !permanent(p.key, p.named) && p.unread() > p.cache.timing.idle {
 				return errIdle
 			}
 			if time.Since(p.referenced) > max(p.cache.timing.reference, referenceDuty*p.referenceCost) {
