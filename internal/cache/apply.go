@@ -69,7 +69,7 @@ func (c *Collection) record(kind watch.EventType, o *object) error {
 		c.feed = position{revision: o.revision, complete: o.revision - 1}
 	}
 	c.feed.events++
-	c.feed.moved = time.Now()
+	c.feed.moved, c.feed.alone = time.Now(), c.feed.events == 1 && kind != watch.Deleted
 
 	change := change{kind: kind, object: o, previous: known, digest: c.store.digest}
 	slowest := c.fanout.offer(&change, c.history.next())

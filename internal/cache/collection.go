@@ -52,6 +52,13 @@ type position struct {
 	events   int                  // delivered at revision
 	complete consistency.Revision // no event at or below it is still to come
 	moved    time.Time            // when the last event came
+	// alone is set if no other event can share revision. Only deletions do: an apiserver writes one object at a time.
+	alone bool
+}
+
+// has reports whether the feed has delivered everything before a revision, and so many events at it.
+func (p position) has(revision consistency.Revision, events int) bool {
+	return p.complete >= revision || p.revision == revision && p.events >= events
 }
 
 // A snapshot is a collection at one revision. It never changes.

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -129,21 +130,40 @@ func (s *storage) Get(_ context.Context, key Key, _, query, _ string) (*Response
 	w, e := httptest.NewRecorder(), key.Encoding
 	w.Header().Set("Content-Type", e.ContentType())
 	w.Header().Add("Warning", `299 - "old"`)
-	var refuse, revision int
+	var refuse int
 	s.do(func() {
 		option, _, _ := strings.Cut(query, "&")
-		s.requests, refuse, revision = append(s.requests, option), s.refuse, s.revision
+		s.requests, refuse = append(s.requests, option), s.refuse
 	})
 	switch {
 	case refuse != 0:
 		w.WriteHeader(refuse)
 	case strings.HasPrefix(query, "watch"):
-		_, _ = w.Write(wire.AppendFrame(nil, e, watch.Bookmark, wire.Bookmark(e, wire.Type{APIVersion: "v1", Kind: "Pod"}, strconv.Itoa(revision), false)))
+		_, _ = w.Write(s.shortWatch(key, query))
 	default:
 		_, _ = w.Write(s.list(e, func(pod *corev1.Pod) bool { return query == "" && key.has(pod) }))
 	}
 	time.Sleep(listTakes)
 	return &Response{Response: w.Result(), Saw: func(wire.Meta) {}, Listed: func(consistency.Revision) error { return nil }}, nil
+}
+
+// shortWatch is the events after a query's revision, and then a bookmark if storage has moved past them.
+func (s *storage) shortWatch(key Key, query string) (frames []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	options, _ := url.ParseQuery(query)
+	from, _ := strconv.Atoi(options.Get("resourceVersion"))
+	e, last := key.Encoding, from
+	for _, event := range s.log {
+		pod := event.Object.(*corev1.Pod)
+		if revision, _ := strconv.Atoi(pod.ResourceVersion); revision > from && key.has(pod) {
+			frames, last = wire.AppendFrame(frames, e, event.Type, bytes.TrimSuffix(encode(e, pod), []byte("\n"))), revision
+		}
+	}
+	if s.revision > last {
+		frames = wire.AppendFrame(frames, e, watch.Bookmark, wire.Bookmark(e, wire.Type{APIVersion: "v1", Kind: "Pod"}, strconv.Itoa(s.revision), false))
+	}
+	return frames
 }
 
 func (s *storage) Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error) error {

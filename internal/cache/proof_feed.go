@@ -41,38 +41,48 @@ func (p *prover) byFeed(ctx context.Context, urgent bool) (proof Proof, ok bool,
 	if err != nil {
 		return Proof{}, false, err
 	}
-	p.still = listed.revision == shown.complete
+	p.still = listed.revision == shown.revision
 	var patience time.Duration
 	if busy {
 		patience = min(p.cache.timing.feedWait, p.referenceCost)
 	}
-	ok = p.await(ctx, patience, func() bool { return p.snapshot.Load().complete >= listed.revision }) ||
-		mayNudge && p.nudge(ctx, listed.revision)
+	ok = p.await(ctx, patience, func() bool { return p.completeAt(listed.revision) }) ||
+		// An apiserver sends no bookmark at the revision of a watch's last event.
+		mayNudge && listed.revision > p.position().revision && p.nudge(ctx, listed.revision)
 	return Proof{Kind: provedByFeed, Revision: listed.revision}, ok, nil
 }
 
+// completeAt reports whether readers see every event up to a revision. The caller holds mu.
+func (c *Collection) completeAt(revision consistency.Revision) bool {
+	if c.feed.revision == revision && c.feed.alone {
+		c.advance(revision)
+	}
+	return c.snapshot.Load().complete >= revision
+}
+
 // nudge gets a bookmark within about a second, where the feed's own would take a minute: it opens a
-// second, short watch. That spares a quiet collection a reference list every few seconds. It gives
-// up as soon as a reader is waiting.
+// second, short watch. That spares a quiet collection a reference list every few seconds. It ends
+// as soon as a reader is waiting, or the feed has passed the revision by itself.
 func (p *prover) nudge(ctx context.Context, revision consistency.Revision) bool {
-	ctx, cancel := context.WithTimeout(ctx, nudgeWait)
+	watching, cancel := context.WithTimeout(ctx, nudgeWait)
 	var interrupted bool
 	var interrupter sync.WaitGroup
 	interrupter.Go(func() {
-		interrupted = p.await(ctx, nudgeWait, func() bool { return p.proving.urgent })
+		interrupted = p.await(watching, nudgeWait, func() bool { return p.proving.urgent || p.completeAt(revision) })
 		cancel()
 	})
 	from := p.position().complete
-	bookmark := p.shortWatch(ctx, from)
+	last, bookmark := p.shortWatch(watching, from)
 	cancel()
 	interrupter.Wait()
-	if bookmark < revision {
-		if !interrupted && p.position().complete == from {
-			p.noBookmarksUntil = time.Now().Add(p.cache.timing.reference)
-		}
-		return false
+	if bookmark >= revision {
+		return p.await(ctx, p.cache.timing.feedWait, func() bool { return p.feed.has(last.revision, last.events) }) && p.settle(bookmark)
 	}
-	return p.settle(bookmark)
+	now := p.position().complete
+	if !interrupted && now == from {
+		p.noBookmarksUntil = time.Now().Add(p.cache.timing.reference)
+	}
+	return now >= revision
 }
 
 // settle advances the feed to a revision up to which it is known to have delivered everything.
@@ -83,18 +93,25 @@ func (c *Collection) settle(revision consistency.Revision) bool {
 	}) == nil
 }
 
-// shortWatch returns the revision of a bookmark that comes before any event after from, or 0.
-func (p *prover) shortWatch(ctx context.Context, from consistency.Revision) consistency.Revision {
+// shortWatch returns the first bookmark after from, or 0, and the position of the last event before it. A feed that has
+// had an event is not complete at that event's revision, so the watch starts before it and shows it again.
+func (p *prover) shortWatch(ctx context.Context, from consistency.Revision) (last position, bookmark consistency.Revision) {
 	query := fmt.Sprintf("watch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%d", nudgeSeconds, from)
 	response, err := p.get(ctx, p.key, "", query, p.key.Encoding.ContentType())
 	if err != nil {
-		return 0
+		return last, 0
 	}
 	defer response.Body.Close()
-	event, err := wire.NewEventReader(response.Body, p.key.Encoding).Next()
-	if err != nil || event.Type != watch.Bookmark {
-		return 0
+	for events := wire.NewEventReader(response.Body, p.key.Encoding); ; last.events++ {
+		event, err := events.Next()
+		revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
+		switch {
+		case err != nil, event.Type == watch.Error, !ordered:
+			return last, 0
+		case event.Type == watch.Bookmark:
+			return last, revision
+		case revision > last.revision:
+			last = position{revision: revision}
+		}
 	}
-	bookmark, _ := consistency.ParseRevision(event.Meta.ResourceVersion)
-	return bookmark
 }

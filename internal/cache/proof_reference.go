@@ -27,7 +27,7 @@ func (p *prover) byReference(ctx context.Context) (Proof, error) {
 	if err != nil {
 		return Proof{}, err
 	}
-	p.referenceCost, p.still = time.Since(begun), shown != nil && listed.revision == shown.complete
+	p.referenceCost, p.still = time.Since(begun), shown != nil && listed.revision == shown.revision
 
 	var verdict error
 	decided := func() (done bool) {

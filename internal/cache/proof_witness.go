@@ -27,9 +27,7 @@ func (p *prover) byWitness(ctx context.Context) (Proof, bool) {
 		p.dropTrail(err)
 		return Proof{}, false
 	}
-	ok := p.await(ctx, p.cache.timing.feedWait, func() bool {
-		return p.feed.complete >= said.LastWrite || p.feed.revision == said.LastWrite && p.feed.events >= said.Writes
-	})
+	ok := p.await(ctx, p.cache.timing.feedWait, func() bool { return p.feed.has(said.LastWrite, said.Writes) })
 	return Proof{Kind: provedByWitness, Revision: said.Revision}, ok && p.settle(said.Revision)
 }
 
