@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/share"
 	"github.com/pawl-proxy/pawl/internal/wire"
 	"github.com/pawl-proxy/pawl/internal/witness"
 )
@@ -84,7 +85,8 @@ type Cache struct {
 	config Config
 	timing timing
 	memory atomic.Int64
-	lanes  lanes
+	// sharing holds the forwarded lists that are under way.
+	sharing share.Queues[string, sharedList]
 
 	life    context.Context // Collections are started by requests, and outlive them.
 	stop    context.CancelFunc
@@ -121,7 +123,7 @@ var defaultTiming = timing{
 func New(config Config) *Cache {
 	life, stop := context.WithCancel(context.Background())
 	return &Cache{
-		config: config, timing: defaultTiming, life: life, stop: stop, lanes: lanes{all: map[string]*lane{}},
+		config: config, timing: defaultTiming, life: life, stop: stop, sharing: share.Queues[string, sharedList]{Patience: maxTurnWait},
 		collections: map[Key]*Collection{}, candidates: map[Key]*candidate{}, named: map[schema.GroupResource]naming{},
 		misleading: map[schema.GroupResource]misleading{},
 	}

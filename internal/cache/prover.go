@@ -32,8 +32,7 @@ type Proof struct {
 
 // proving is what readers and the prover tell each other, under the collection's lock.
 type proving struct {
-	wanted time.Time // a proof is wanted that begins after this
-	urgent bool      // and a reader waits for it
+	urgent bool      // a reader waits for the next attempt
 	begun  time.Time // when the latest attempt began
 	failed time.Time // when the latest attempt that failed began
 	// behind is set while the feed is late with what storage holds. Readers do not wait then.
@@ -44,7 +43,8 @@ type proving struct {
 }
 
 // A prover makes a collection's proofs, one at a time. All readers that arrived before one began
-// share it.
+// share it. They do not wait for a share.Turn but for a snapshot that will do, which the feed or an earlier proof can
+// also bring, and they give up while the proof goes on.
 type prover struct {
 	*Collection
 	definition *definition // of a custom resource
@@ -65,9 +65,6 @@ func (c *Collection) want(after time.Time, urgent bool) {
 	if c.proving.begun.After(after) {
 		return
 	}
-	if after.After(c.proving.wanted) {
-		c.proving.wanted = after
-	}
 	if urgent && !c.proving.urgent {
 		c.proving.urgent = true
 		c.notify()
@@ -87,9 +84,7 @@ func (p *prover) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-p.wake:
-			if p.isWanted() {
-				err = p.attempt(ctx, p.prove)
-			}
+			err = p.attempt(ctx, p.prove)
 		case <-routine.C:
 			if !permanent(p.key, p.named) && p.unread() > p.cache.timing.idle {
 				return errIdle
@@ -104,12 +99,6 @@ func (p *prover) run(ctx context.Context) error {
 	}
 }
 
-func (p *prover) isWanted() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return !p.proving.begun.After(p.proving.wanted)
-}
-
 // A method makes one proof, except for its Begun.
 type method func(ctx context.Context, urgent bool) (Proof, error)
 
@@ -120,6 +109,10 @@ func (p *prover) attempt(ctx context.Context, prove method) error {
 	p.mu.Lock()
 	begun, urgent := time.Now(), p.proving.urgent
 	p.proving.begun, p.proving.urgent = begun, false
+	select {
+	case <-p.wake: // This attempt serves all who have asked so far.
+	default:
+	}
 	p.mu.Unlock()
 
 	var proof Proof

@@ -8,10 +8,12 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 func TestNobodyIsServedByWorkThatBeganBeforeTheyAsked(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		type batch struct {
 			askers int
 			begun  time.Time
@@ -53,7 +55,7 @@ func TestWhenATurnBegins(t *testing.T) {
 		"when its patience ends": {"pods", 2 * time.Second, time.Minute, 2 * time.Second},
 		"at once for its own":    {"nodes", 0, time.Minute, 0},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			queues, failure, asked := Queues[string, struct{}]{Patience: c.patience}, errors.New("failed"), time.Now()
 			slow, _ := queues.Join("pods", nil)
 			go slow.Run(t.Context(), func() error { //nolint:errcheck // Wait returns it.

@@ -54,7 +54,7 @@ func TestIdenticalListsShareOnlyRequestsSentAfterTheyArrived(t *testing.T) {
 					t.Errorf("%d requests were sent, not %d", sent.Load(), want)
 				}
 				equal(t, 0, r.Status().Memory)
-				equal(t, 0, len(r.lanes.all))
+				equal(t, false, r.sharing.Busy("list"))
 			}, func(config *Config) { config.Memory = 1 << 20 })
 		})
 	}
