@@ -3,6 +3,7 @@ package apiclient
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -19,14 +20,15 @@ import (
 const (
 	Whole        = "application/json"
 	Metadata     = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," + Whole
-	MetadataList = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + Whole
+	MetadataList = upstream.AcceptMetadataList
 )
 
 // A Client sends requests with one credential. It is a value: copy it to change a field.
 type Client struct {
 	Pool       *upstream.Pool
 	Credential identity.Credential
-	UserAgent  string
+	// UserAgent defaults to the pool's.
+	UserAgent string
 	// Link, if set, takes every read, once. Otherwise a read goes wherever the pool finds an answer.
 	Link *upstream.Link
 	// Vet and Urgent are as in upstream.Request.
@@ -36,17 +38,23 @@ type Client struct {
 
 // Request returns a read as the client would send it.
 func (c Client) Request(target *url.URL, accept string) *upstream.Request {
-	header := http.Header{"Accept": {accept}, "User-Agent": {c.UserAgent}}
+	header := http.Header{"Accept": {accept}}
+	if c.UserAgent != "" {
+		header.Set("User-Agent", c.UserAgent)
+	}
 	return &upstream.Request{URL: target, Header: header, Credential: c.Credential, Vet: c.Vet, Urgent: c.Urgent}
 }
 
 // Send sends a request, and returns the answer if it is a success. Any other is returned as an *Error.
 func (c Client) Send(ctx context.Context, request *upstream.Request) (*upstream.Response, error) {
 	response, err := c.send(ctx, request)
-	if err == nil && response.StatusCode/100 != 2 {
-		return nil, errorOf(response)
+	if err == nil {
+		err = ErrorOf(response)
 	}
-	return response, err
+	if err != nil {
+		return nil, err
+	}
+	return response, nil
 }
 
 func (c Client) send(ctx context.Context, request *upstream.Request) (*upstream.Response, error) {
@@ -63,20 +71,28 @@ func (c Client) send(ctx context.Context, request *upstream.Request) (*upstream.
 	return c.Link.Probe(ctx, request)
 }
 
-// Decode sends a request, decodes its JSON answer, and returns the link that gave it. Case matters: a custom resource
-// may have a field of its own called "Metadata".
+// Decode sends a request, decodes its JSON answer, and returns the link that gave it.
 func (c Client) Decode(ctx context.Context, request *upstream.Request, into any) (*upstream.Link, error) {
 	response, err := c.Send(ctx, request)
 	if err != nil {
 		return LinkOf(err), err
 	}
+	if err = DecodeAnswer(response, into); err != nil && !errors.Is(err, ErrUnusable) {
+		return nil, err
+	}
+	return response.Link, err
+}
+
+// DecodeAnswer decodes a JSON answer, and closes it. Case matters: a custom resource may have a field of its own
+// called "Metadata".
+func DecodeAnswer(response *upstream.Response, into any) error {
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Content(), wire.MaxObjectSize))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := json.Unmarshal(body, into); err != nil {
-		return response.Link, fmt.Errorf("%w: %w", ErrUnusable, err)
+		return fmt.Errorf("%w: %w", ErrUnusable, err)
 	}
-	return response.Link, nil
+	return nil
 }

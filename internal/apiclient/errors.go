@@ -1,6 +1,7 @@
 package apiclient
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // maxStatus bounds what is read of a failure's body.
@@ -30,7 +32,9 @@ type Error struct {
 	Link   *upstream.Link
 }
 
-func (e *Error) Error() string { return fmt.Sprintf("%d %s", e.Code, e.Status.Message) }
+func (e *Error) Error() string {
+	return fmt.Sprintf("%d %s", e.Code, cmp.Or(e.Status.Message, http.StatusText(e.Code)))
+}
 
 // Unwrap returns one of the package's errors, or nil for a failure that may pass.
 func (e *Error) Unwrap() error {
@@ -49,11 +53,20 @@ func (e *Error) Unwrap() error {
 	}
 }
 
-// errorOf reads and closes an answer.
-func errorOf(response *upstream.Response) *Error {
+// ErrorOf returns nil for a success. It reads and closes any other answer, and returns it as an *Error.
+func ErrorOf(response *upstream.Response) error {
+	if response.StatusCode/100 == 2 {
+		return nil
+	}
 	defer response.Body.Close()
 	failure := &Error{Code: response.StatusCode, Link: response.Link}
-	_ = json.NewDecoder(io.LimitReader(response.Content(), maxStatus)).Decode(&failure.Status) // An unknown path is answered in plain text.
+	// The code stands without a Status: an unknown path is answered in plain text.
+	body, _ := io.ReadAll(io.LimitReader(response.Content(), maxStatus))
+	if response.Encoding() != wire.Protobuf {
+		_ = json.Unmarshal(body, &failure.Status)
+	} else if status, err := wire.DecodeStatus(wire.Protobuf, body); err == nil {
+		failure.Status = *status
+	}
 	return failure
 }
 

@@ -2,13 +2,12 @@ package cache
 
 import (
 	"context"
+	"net/http"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-)
 
-const acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+)
 
 var (
 	definitions = Key{Resource: schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}}
@@ -34,7 +33,7 @@ func (c *Collection) loadDefinition(ctx context.Context) (*definition, error) {
 		return nil, err
 	}
 	var d definition
-	return &d, c.getJSON(ctx, definitions, c.key.Resource.GroupResource().String(), runtime.ContentTypeJSON, &d)
+	return &d, c.getJSON(ctx, definitions, c.key.Resource.GroupResource().String(), apiclient.Whole, &d)
 }
 
 func (c *Collection) checkLocal(ctx context.Context) error {
@@ -43,7 +42,7 @@ func (c *Collection) checkLocal(ctx context.Context) error {
 			Service *struct{} `json:"service"`
 		} `json:"spec"`
 	}
-	err := c.getJSON(ctx, apiServices, c.key.Resource.Version+"."+c.key.Resource.Group, runtime.ContentTypeJSON, &apiService)
+	err := c.getJSON(ctx, apiServices, c.key.Resource.Version+"."+c.key.Resource.Group, apiclient.Whole, &apiService)
 	if err == nil && apiService.Spec.Service != nil {
 		return errAggregated
 	}
@@ -54,8 +53,8 @@ func (c *Collection) checkLocal(ctx context.Context) error {
 // field changes what objects read as, with no event and no new revision.
 func (c *Collection) checkDefinition(ctx context.Context, known *definition) error {
 	var d definition
-	err := c.getJSON(ctx, definitions, c.key.Resource.GroupResource().String(), acceptMetadata, &d)
-	if apierrors.IsNotFound(err) || err == nil && d.Metadata != known.Metadata {
+	err := c.getJSON(ctx, definitions, c.key.Resource.GroupResource().String(), apiclient.Metadata, &d)
+	if apiclient.CodeOf(err) == http.StatusNotFound || err == nil && d.Metadata != known.Metadata {
 		return errRedefined
 	}
 	return err

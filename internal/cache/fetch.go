@@ -2,35 +2,26 @@ package cache
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-// maxStatusSize bounds what is read of a refusal.
-const maxStatusSize = 64 << 10
+func (r *Response) answer() *upstream.Response { return &upstream.Response{Response: r.Response} }
 
-// get returns a response with status 200, or an error that apierrors can classify.
+// get returns a successful response. Any other is an *apiclient.Error.
 func (c *Collection) get(ctx context.Context, key Key, name, query, accept string) (*Response, error) {
 	response, err := c.cache.config.Source.Get(ctx, key, name, query, accept)
-	if err != nil || response.StatusCode == http.StatusOK {
-		return response, err
-	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxStatusSize))
-	status, err := wire.DecodeStatus(wire.EncodingOf(response.Header.Get("Content-Type")), body)
 	if err != nil {
-		status = &metav1.Status{Code: int32(response.StatusCode), Message: response.Status}
+		return nil, err
 	}
-	return nil, &apierrors.StatusError{ErrStatus: *status}
+	return response, apiclient.ErrorOf(response.answer())
 }
 
 // getJSON decodes one object.
@@ -39,13 +30,12 @@ func (c *Collection) getJSON(ctx context.Context, key Key, name, accept string, 
 	if err != nil {
 		return explain(err, "get", key)
 	}
-	defer response.Body.Close()
-	return json.NewDecoder(io.LimitReader(response.Body, wire.MaxObjectSize)).Decode(into)
+	return apiclient.DecodeAnswer(response.answer(), into)
 }
 
 // explain turns a refusal into an error that names the missing permission.
 func explain(err error, verb string, key Key) error {
-	if !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) {
+	if !errors.Is(err, apiclient.ErrRefused) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) {
 		return err
 	}
 	scope := "cluster-wide"
@@ -70,15 +60,11 @@ func (c *Collection) list(ctx context.Context, query, accept string, each func(w
 		return listing{}, explain(err, "list", c.key)
 	}
 	defer response.Body.Close()
-	items := wire.NewListReader(response.Body, wire.EncodingOf(response.Header.Get("Content-Type")))
-	for err == nil {
-		var item wire.Item
-		if item, err = items.Next(); err == nil {
-			response.Saw(item.Meta)
-			err = each(item)
-		}
-	}
-	if !errors.Is(err, io.EOF) {
+	items, err := apiclient.EachItem(response.answer(), func(item wire.Item) error {
+		response.Saw(item.Meta)
+		return each(item)
+	})
+	if err != nil {
 		return listing{}, err
 	}
 	revision, ordered := consistency.ParseRevision(items.Head().ResourceVersion)
@@ -95,7 +81,7 @@ func (c *Collection) list(ctx context.Context, query, accept string, each func(w
 // follow applies the collection's feed, and returns why it ended.
 func (c *Collection) follow(ctx context.Context, from consistency.Revision) error {
 	err := c.cache.config.Source.Follow(ctx, c.key, from, c.apply)
-	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+	if apiclient.Expired(err) {
 		// What no apiserver can give the cache, none can give its watchers.
 		return fmt.Errorf("%w: %w", ErrExpired, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -102,11 +103,11 @@ func (p *prover) shortWatch(ctx context.Context, from consistency.Revision) (las
 		return last, 0
 	}
 	defer response.Body.Close()
-	for events := wire.NewEventReader(response.Body, p.key.Encoding); ; last.events++ {
+	for events := apiclient.EventsOf(response.answer()); ; last.events++ {
 		event, err := events.Next()
 		revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
 		switch {
-		case err != nil, event.Type == watch.Error, !ordered:
+		case err != nil, !ordered:
 			return last, 0
 		case event.Type == watch.Bookmark:
 			return last, revision

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // Metadata is all that a proof compares, and even a custom resource's comes as protobuf.
-const acceptMetadataList = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," +
-	"application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+const acceptMetadataList = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + apiclient.MetadataList
 
 // byReference compares the cache with one quorum list, by key, UID and revision.
 func (p *prover) byReference(ctx context.Context) (Proof, error) {

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
@@ -96,7 +97,7 @@ type Feed struct {
 // A stream is one watch request of a feed.
 type stream struct {
 	*upstream.Response
-	events *wire.EventReader
+	events apiclient.Events
 	ctx    context.Context
 	stop   context.CancelCauseFunc
 
@@ -123,13 +124,13 @@ func (t *Tracker) Open(ctx context.Context, spec Spec, from consistency.Revision
 	}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	f.Header, f.Encoding = resp.Header, resp.Encoding()
-	f.stream = f.newStream(streamCtx, stop, resp)
+	f.stream = newStream(streamCtx, stop, resp)
 	t.add(f)
 	return f, nil
 }
 
-func (f *Feed) newStream(ctx context.Context, stop context.CancelCauseFunc, resp *upstream.Response) *stream {
-	return &stream{Response: resp, events: wire.NewEventReader(resp.Body, f.Encoding), ctx: ctx, stop: stop}
+func newStream(ctx context.Context, stop context.CancelCauseFunc, resp *upstream.Response) *stream {
+	return &stream{Response: resp, events: apiclient.EventsOf(resp), ctx: ctx, stop: stop}
 }
 
 // Next returns the next event, bookmarks included, and never one of type ERROR.
@@ -142,13 +143,11 @@ func (f *Feed) Next() (wire.Event, error) {
 		event, err := f.stream.events.Next()
 		f.waiting.Store(0)
 		switch {
-		case err == nil && event.Type != watch.Error:
+		case err == nil:
 			if f.advance(event) {
 				return event, nil
 			}
 			continue
-		case err == nil:
-			err = failure(f.Encoding, event)
 		case errors.Is(err, wire.ErrTooLarge):
 			return wire.Event{}, apierrors.NewInternalError(fmt.Errorf("pawl: %w", err))
 		}
@@ -195,15 +194,6 @@ func (f *Feed) update(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
-}
-
-// failure returns the error that an ERROR event holds.
-func failure(encoding wire.Encoding, event wire.Event) error {
-	status, err := wire.DecodeStatus(encoding, event.Object)
-	if err != nil {
-		return err
-	}
-	return &apierrors.StatusError{ErrStatus: *status}
 }
 
 func (s *stream) close() {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
@@ -113,7 +114,7 @@ func TestAFeedThatIsKnownToBeBehindEverywhereExpires(t *testing.T) {
 		w.a.hold()
 		w.b.hold()
 		w.tracker.Saw(pods.GroupResource(), w.touch("n")[0].revision)
-		if err := r.end(liveBound + time.Second); !expired(err) {
+		if err := r.end(liveBound + time.Second); !apiclient.Expired(err) {
 			w.Errorf("got %v, want 410", err)
 		}
 	})
@@ -125,7 +126,7 @@ func TestLagShowsBesideAPeerThatHasLostItsHistory(t *testing.T) {
 		w.a.hold()
 		w.touch("n")
 		w.b.restart()
-		if err := r.end(liveBound); !expired(err) {
+		if err := r.end(liveBound); !apiclient.Expired(err) {
 			w.Errorf("got %v, want 410", err)
 		}
 	})

@@ -5,17 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"time"
 
-	"k8s.io/apimachinery/pkg/watch"
-
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
-	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 const (
@@ -64,15 +61,12 @@ func (p prober) reach(link *upstream.Link, target consistency.Revision) (consist
 func (p prober) lookUp(link *upstream.Link, query url.Values, timeout time.Duration) (consistency.Revision, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, timeout)
 	defer cancel()
-	list := func(namespace string) (*upstream.Response, error) {
+	var list apiclient.Object
+	listIn := func(namespace string) error {
 		scope := upstream.Scope{Resource: p.scope.Resource, Namespace: namespace, Name: cmp.Or(p.scope.Name, probeName)}
-		req := scope.Probe(p.credential)
-		req.URL = scope.URL(query)
-		resp, err := link.Do(ctx, req)
-		if err == nil {
-			_ = resp.Body.Close()
-		}
-		return resp, err
+		client := p.client(link)
+		_, err := client.Decode(ctx, client.Request(scope.URL(query), apiclient.MetadataList), &list)
+		return err
 	}
 
 	// Without a namespace, a name is looked for among all the objects.
@@ -80,34 +74,35 @@ func (p prober) lookUp(link *upstream.Link, query url.Values, timeout time.Durat
 	if namespace == "" && !p.group.unnamespaced.Load() {
 		namespace = "default"
 	}
-	resp, err := list(namespace)
-	if err == nil && resp.StatusCode == http.StatusNotFound && namespace != p.scope.Namespace {
+	err := listIn(namespace)
+	if apiclient.CodeOf(err) == http.StatusNotFound && namespace != p.scope.Namespace {
 		// An apiserver that is starting says 404 to both.
-		if resp, err = list(""); err == nil && resp.StatusCode == http.StatusOK {
+		if err = listIn(""); err == nil {
 			p.group.unnamespaced.Store(true)
 		}
 	}
-	switch {
-	case p.ctx.Err() != nil:
+	revision, ordered := consistency.ParseRevision(list.Metadata.ResourceVersion)
+	if p.ctx.Err() != nil || err == nil && !ordered {
 		return 0, errInconclusive
-	case err != nil:
-		return 0, err
 	}
-	if revision, err := resp.ListRevision(); err == nil {
-		return revision, nil
-	}
-	return 0, refusal(resp.StatusCode)
+	return revision, probeError(err)
 }
 
-// refusal returns the error for an answer that a probe cannot use.
-func refusal(code int) error {
-	switch code {
-	case http.StatusUnauthorized:
+func (p prober) client(link *upstream.Link) apiclient.Client {
+	return apiclient.Client{Credential: p.credential, Link: link}
+}
+
+// probeError says what an answer that a probe cannot use means for it. Other errors stay as they are.
+func probeError(err error) error {
+	switch code := apiclient.CodeOf(err); {
+	case code == http.StatusUnauthorized:
 		return errUnauthorized
-	case http.StatusForbidden, http.StatusMethodNotAllowed, http.StatusBadRequest:
+	case code == http.StatusForbidden, code == http.StatusMethodNotAllowed, code == http.StatusBadRequest:
 		return errRefused
-	default:
+	case code != 0, errors.Is(err, apiclient.ErrUnusable):
 		return errInconclusive
+	default:
+		return err
 	}
 }
 
@@ -133,7 +128,7 @@ func (p prober) beside(other peer) (*upstream.Link, error) {
 func (p prober) links() []*upstream.Link {
 	ctx, cancel := context.WithTimeout(p.ctx, 2*probeTimeout) // A dial takes several round trips.
 	defer cancel()
-	return p.group.tracker.pool.Peers(ctx, p.scope.Probe(p.credential))
+	return p.group.tracker.pool.Peers(ctx, &upstream.Request{Credential: p.credential})
 }
 
 func (p prober) linksTo(u *upstream.Upstream) (links []*upstream.Link) {
@@ -143,95 +138,4 @@ func (p prober) linksTo(u *upstream.Upstream) (links []*upstream.Link) {
 		}
 	}
 	return links
-}
-
-// A glimpse is the first news that a short watch showed. It is zero if there was none.
-type glimpse struct {
-	event, bookmark consistency.Revision
-	expired         bool
-}
-
-// glance watches the scope for a second, on a peer, for what follows a revision.
-func (p prober) glance(other peer, from consistency.Revision) (glimpse, error) {
-	link, err := p.beside(other)
-	if err != nil {
-		return glimpse{}, err
-	}
-	ctx, cancel := context.WithTimeout(p.ctx, time.Second+probeTimeout)
-	defer cancel()
-	spec := Spec{Scope: p.scope, Header: upstream.MetadataOnly(true), Credential: p.credential}
-	resp, err := link.Probe(ctx, spec.Request(from, time.Second))
-	if err != nil {
-		return glimpse{}, err
-	}
-	return firstNews(resp, position{revision: from})
-}
-
-// firstNews reads a watch until it shows something past a position, and closes it.
-func firstNews(resp *upstream.Response, at position) (glimpse, error) {
-	defer resp.Body.Close()
-	switch resp.StatusCode {
-	case http.StatusOK:
-	case http.StatusGone:
-		return glimpse{expired: true}, nil
-	default:
-		return glimpse{}, refusal(resp.StatusCode)
-	}
-	for from, events := at.revision, wire.NewEventReader(resp.Body, resp.Encoding()); ; {
-		event, err := events.Next()
-		if err == nil && event.Type == watch.Error {
-			err = failure(resp.Encoding(), event)
-		}
-		switch {
-		case errors.Is(err, io.EOF):
-			return glimpse{}, nil
-		case expired(err):
-			return glimpse{expired: true}, nil
-		case err != nil:
-			return glimpse{}, err
-		case !at.advance(event):
-		case at.lost:
-			return glimpse{}, errInconclusive
-		case event.Type != watch.Bookmark:
-			return glimpse{event: at.revision}, nil
-		case at.revision > from:
-			return glimpse{bookmark: at.revision}, nil
-		}
-	}
-}
-
-// A census sums up a watch cache's content in one scope.
-type census struct {
-	objects int
-	newest  consistency.Revision
-}
-
-func (p prober) census(other peer) (census, error) {
-	link, err := p.beside(other)
-	if err != nil {
-		return census{}, err
-	}
-	ctx, cancel := context.WithTimeout(p.ctx, 2*probeTimeout)
-	defer cancel()
-	resp, err := link.Probe(ctx, &upstream.Request{
-		URL: p.scope.URL(url.Values{"resourceVersion": {"0"}}), Header: upstream.MetadataOnly(false), Credential: p.credential,
-	})
-	if err != nil {
-		return census{}, err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return census{}, refusal(resp.StatusCode)
-	}
-	var c census
-	for list := wire.NewListReader(resp.Body, resp.Encoding()); ; c.objects++ {
-		item, err := list.Next()
-		if errors.Is(err, io.EOF) {
-			return c, nil
-		} else if err != nil {
-			return census{}, err
-		}
-		revision, _ := consistency.ParseRevision(item.ResourceVersion)
-		c.newest = max(c.newest, revision)
-	}
 }

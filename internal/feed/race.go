@@ -63,7 +63,7 @@ func (f *Feed) try(racing context.Context, attempt func(context.Context) (*upstr
 	detach()
 	var next *stream
 	if err == nil {
-		next = f.newStream(ctx, stop, resp)
+		next = newStream(ctx, stop, resp)
 	} else {
 		stop(nil)
 	}

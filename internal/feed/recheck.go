@@ -155,7 +155,7 @@ func (r recheck) run() {
 // sideWatch asks one upstream after another, until one has the history.
 func (r recheck) sideWatch() (seen glimpse, answered bool) {
 	at, spec := r.fork(), r.spec
-	spec.Header = upstream.MetadataOnly(true)
+	spec.Header = metadataOnly
 	spec.Vet = func(ctx context.Context, link *upstream.Link) error {
 		if have, err := r.prober().reach(link, r.target); err == nil && have < r.target {
 			return errInconclusive

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
@@ -78,10 +79,10 @@ func (f *Feed) resume(cause error) error {
 		f.search = &search{eviction: why(cause, evicted), left: old.Link, deadline: time.Now().Add(searchTimeout), displaced: !failed}
 	}
 	s := f.search
-	if failed && !expired(s.verdict) {
+	if failed && !apiclient.Expired(s.verdict) {
 		s.verdict = status
 	}
-	if s.displaced && expired(cause) {
+	if s.displaced && apiclient.Expired(cause) {
 		f.group.tracker.shun(old.Link)
 	}
 	if f.position.lost {
@@ -143,13 +144,13 @@ func (f *Feed) nextRound(s *search) error {
 
 func (f *Feed) afterRound(s *search) error {
 	f.mu.Lock()
-	closer := expired(s.verdict) && f.position.complete()
+	closer := apiclient.Expired(s.verdict) && f.position.complete()
 	f.mu.Unlock()
 	switch late := time.Now().After(s.deadline); {
 	case closer:
 		s.verdict = nil
 		return nil
-	case expired(s.verdict) && s.displaced && s.rounds < sharedRounds && f.group.tracker.pool.Shared():
+	case apiclient.Expired(s.verdict) && s.displaced && s.rounds < sharedRounds && f.group.tracker.pool.Shared():
 		return nil
 	case s.verdict != nil:
 		return s.verdict
@@ -178,8 +179,4 @@ func (f *Feed) vetReached(s *search) func(context.Context, *upstream.Link) error
 			return f.spec.vet(ctx, link)
 		}
 	}
-}
-
-func expired(err error) bool {
-	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
 }

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
@@ -74,7 +75,7 @@ func TestARestartAtTheLastEventIsAGapOnlyAfterADeletion(t *testing.T) {
 			w.a.restart()
 			if last == watch.Modified {
 				r.expect(time.Second, w.touch("n"))
-			} else if err := r.end(time.Second); !expired(err) {
+			} else if err := r.end(time.Second); !apiclient.Expired(err) {
 				w.Errorf("got %v, want 410: more deletions could share the revision", err)
 			}
 		})
@@ -110,7 +111,7 @@ func TestAPositionThatNothingVouchesForExpires(t *testing.T) {
 			w.Errorf("the feed moved %d times while its stream was good", moves)
 		}
 		w.a.restart()
-		if err := r.end(time.Second); !expired(err) {
+		if err := r.end(time.Second); !apiclient.Expired(err) {
 			w.Errorf("got %v, want 410", err)
 		}
 	})

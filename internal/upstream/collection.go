@@ -43,20 +43,13 @@ func (s Scope) URL(query url.Values) *url.URL {
 	return &url.URL{Path: path.Join(prefix, s.Resource.Version, namespace, s.Resource.Resource), RawQuery: query.Encode()}
 }
 
-// MetadataOnly returns a header that asks for a list, or with watch set for
-// events, without the objects' content where the apiserver can leave it out.
-func MetadataOnly(watch bool) http.Header {
-	kind := "PartialObjectMetadataList"
-	if watch {
-		kind = "PartialObjectMetadata"
-	}
-	return http.Header{"Accept": {"application/json;as=" + kind + ";g=meta.k8s.io;v=v1,application/json"}}
-}
+// AcceptMetadataList asks for a JSON list without the objects' content, where the apiserver can leave it out.
+const AcceptMetadataList = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 // Probe returns the cheapest quorum list of the scope. Its revision is the store's.
 func (s Scope) Probe(credential identity.Credential) *Request {
 	return &Request{
-		URL: s.URL(url.Values{"limit": {"1"}}), Header: MetadataOnly(false), Peek: wire.MaxObjectSize,
+		URL: s.URL(url.Values{"limit": {"1"}}), Header: http.Header{"Accept": {AcceptMetadataList}}, Peek: wire.MaxObjectSize,
 		Credential: credential, Resource: s.Resource.GroupResource(),
 	}
 }
