@@ -166,7 +166,7 @@ func (r recheck) sideWatch() (seen glimpse, answered bool) {
 	var lacking []*upstream.Link
 	for route := tracker.pool.Route(spec.Request(at.whole(), bookmarkTimeout), nil); route.Left() > 0 && r.ctx.Err() == nil; {
 		ctx, cancel := context.WithTimeout(r.ctx, bookmarkTimeout+2*probeTimeout)
-		resp, err := route.Next()(ctx)
+		resp, err := route.Next(ctx)
 		var news glimpse
 		if err == nil {
 			at.resume()

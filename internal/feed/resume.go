@@ -115,7 +115,7 @@ func (f *Feed) find(s *search) error {
 				return err
 			}
 		}
-		if over, err := f.race(s); over {
+		if over, err := f.reopen(s); over {
 			return err
 		}
 	}
@@ -167,7 +167,9 @@ func (f *Feed) afterRound(s *search) error {
 // vetReached refuses a link whose watch cache does not hold a known event either.
 func (f *Feed) vetReached(s *search) func(context.Context, *upstream.Link) error {
 	return func(ctx context.Context, link *upstream.Link) error {
-		have, err := f.prober().cacheRevision(link)
+		p := f.prober()
+		p.ctx = ctx // The search waits for an attempt that it has cancelled.
+		have, err := p.cacheRevision(link)
 		switch {
 		case err == nil && have < s.missed:
 			s.behind.Store(true)

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
-	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -24,16 +22,14 @@ const (
 	readTimeout = 65 * time.Second
 )
 
-var errNoAnswer = errors.New("no answer in time")
-
 // Read sends a request that is safe to repeat. A failure sends it to another
 // upstream, and so does slowness, beside the first. If every upstream answers
 // with a server error, the first such answer is returned.
 func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
 	deadline := time.Now().Add(patience)
 	for {
-		race := race{pool: p, req: req, route: p.Route(req, nil), began: time.Now()}
-		resp, err := race.run(ctx)
+		read := read{round: round{route: p.Route(req, nil)}, pool: p, req: req, began: time.Now()}
+		resp, err := read.answer(ctx)
 		switch {
 		case err == nil:
 			return resp, nil
@@ -45,148 +41,86 @@ func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
 	}
 }
 
-// A race is one round of attempts at a read.
-type race struct {
+// A read is the policy of one round of Read.
+type read struct {
+	round
 	pool  *Pool
 	req   *Request
-	route *Route
 	began time.Time
 
-	running  []*runner
-	finished chan *runner
-	fallback *runner // the first to get a server error
-	started  int     // attempts
-	paid     int     // hedges taken from the budget
-	gate     *gate   // set once a list is slow
+	fallback *attempt   // the first to get a server error
+	paid     int        // hedges taken from the budget
+	hold     *hedgeHold // set once a list is slow
 }
 
-// A runner is one attempt.
-type runner struct {
-	order    int // rises with each attempt
-	upstream *Upstream
-	link     atomic.Pointer[Link]
-	cancel   context.CancelFunc
-	resp     *Response
-	err      error
-}
-
-// run makes the first attempt on the caller's goroutine. Most reads need no
-// other, and are spared two trips through the scheduler.
-func (r *race) run(ctx context.Context) (resp *Response, err error) {
-	r.finished = make(chan *runner, r.route.Left()+spareHedges)
-	first := r.attempt(ctx, nil)
-	decided := make(chan struct{})
-	slow := time.AfterFunc(hedgeAfter, func() {
-		defer close(decided)
-		r.hedge(ctx)
-		resp, err = r.decide(ctx)
-	})
-	first()
-	if slow.Stop() {
-		return r.decide(ctx)
+func (r *read) answer(ctx context.Context) (*Response, error) {
+	resp, err := r.run(ctx, r, hedgeAfter)
+	r.hold.release()
+	switch {
+	case r.fallback == nil:
+	case err != nil && ctx.Err() == nil:
+		return r.fallback.result(), nil
+	default:
+		r.fallback.discard()
 	}
-	<-decided
 	return resp, err
 }
 
-// decide starts further attempts until one wins or none is left, and ends the others.
-func (r *race) decide(ctx context.Context) (*Response, error) {
-	defer r.abandon()
-	var tick <-chan time.Time
-	for {
-		// Setting a timer can wake another thread, so a read that is already answered sets none.
-		if tick == nil && len(r.finished) == 0 {
-			// Two reads that dialed in step would each get the same apiserver from a round-robin balancer every time.
-			tick = time.After(hedgeAfter/2 + rand.N(hedgeAfter)) //nolint:gosec // Jitter.
-		}
-		select {
-		case done := <-r.finished:
-			r.running = slices.DeleteFunc(r.running, func(other *runner) bool { return other == done })
-			if done.err == nil && done.resp.StatusCode < http.StatusInternalServerError {
-				r.blame(done)
-				return done.result(), nil
-			}
-			if !r.retry(ctx, done) {
-				return r.giveUp(done.err)
-			}
-		case <-tick:
-			tick = nil
-			if waited := time.Since(r.began); waited > readTimeout || waited > strandedAfter && !r.pool.Healthy() {
-				return r.giveUp(errNoAnswer)
-			}
-			r.hedge(ctx)
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-}
+// nextHedge varies: two reads that dialed in step would each get the same apiserver from a round-robin balancer every time.
+func (*read) nextHedge() time.Duration { return hedgeAfter/2 + rand.N(hedgeAfter) } //nolint:gosec // Jitter.
 
-// attempt enters a runner and returns its work. It must pass the gate, if there is one.
-func (r *race) attempt(ctx context.Context, gate *gate) func() {
-	r.started++
-	next := &runner{order: r.started, upstream: r.route.take()}
-	ctx, next.cancel = context.WithCancel(ctx)
-	r.running = append(r.running, next)
-	return func() {
-		next.resp, next.err = r.route.attempt(ctx, next.upstream, func(link *Link) {
-			next.link.Store(link)
-			gate.pass(ctx, link)
-		})
-		if next.err == nil && r.req.Check != nil {
-			if err := r.req.Check(next.resp); err != nil {
-				_ = next.resp.Body.Close()
-				next.resp, next.err = nil, unsent{err, Refused}
-			}
-		}
-		r.finished <- next
-	}
-}
-
-// retry follows a failed attempt with another, and reports whether any is running.
-func (r *race) retry(ctx context.Context, failed *runner) bool {
-	// A second server error suggests that the request is at fault, not the apiserver.
-	again := r.route.Left() > 0 && (failed.resp == nil || r.fallback == nil)
-	if failed.resp != nil && r.fallback == nil {
-		r.fallback = failed
-	} else {
-		failed.discard()
-	}
-	// The attempts that remain may be waiting for the failed one.
-	r.gate.lift()
-	r.gate = nil
-	if again {
-		failure := unsent{reason: Failed}
-		errors.As(failed.err, &failure)
-		r.pool.failedOver(failed.upstream, r.req, failure.reason)
-		go r.attempt(ctx, nil)()
-	}
-	return len(r.running) > 0
-}
-
-func (r *race) hedge(ctx context.Context) {
-	spare := r.route.Left() == 0
-	if spare && (!r.pool.shared || r.started >= sharedAttempts+spareHedges) || r.gate.occupied() {
-		return
-	}
-	if r.pool.hedges.spend() {
+func (r *read) hedge(ctx context.Context) error {
+	waited, spare := time.Since(r.began), r.route.Left() == 0
+	switch {
+	case waited > readTimeout, waited > strandedAfter && !r.pool.Healthy():
+		return errNoAnswer
+	case spare && (!r.pool.shared || r.started >= sharedAttempts+spareHedges), r.hold.taken():
+		return nil
+	case r.pool.hedges.spend():
 		r.paid++
-	} else if len(r.running) > 1 || time.Since(r.began) < freeHedgeAfter {
-		return
+	case len(r.running) > 1, waited < freeHedgeAfter:
+		return nil
 	}
 	if spare {
 		r.route.extend()
 	}
-	if link := r.running[0].link.Load(); r.gate == nil && r.req.Scout != nil && link != nil {
-		r.gate = newGate(ctx, r.req, link)
+	if link := r.running[0].link.Load(); r.hold == nil && r.req.Scout != nil && link != nil {
+		r.hold = newHedgeHold(ctx, r.req, link)
 	}
-	go r.attempt(ctx, r.gate)()
+	go r.prepare(ctx, r.hold)()
+	return nil
 }
 
-// blame steers later requests away from the attempts that a later one overtook.
-func (r *race) blame(winner *runner) {
-	for _, loser := range r.running {
-		link := loser.link.Load()
-		if loser.order > winner.order {
+// take follows a failed attempt with another.
+func (r *read) take(ctx context.Context, done *attempt) bool {
+	if done.err == nil && done.resp.StatusCode < http.StatusInternalServerError {
+		r.avoidSlower(done)
+		return true
+	}
+	// A second server error suggests that the request is at fault, not the apiserver.
+	again := r.route.Left() > 0 && (done.resp == nil || r.fallback == nil)
+	if done.resp != nil && r.fallback == nil {
+		r.fallback = done
+	} else {
+		done.discard()
+	}
+	// The attempts that remain may be waiting for the failed one.
+	r.hold.release()
+	r.hold = nil
+	if again {
+		failure := unsent{reason: Failed}
+		errors.As(done.err, &failure)
+		r.pool.failedOver(done.upstream, r.req, failure.reason)
+		go r.prepare(ctx, nil)()
+	}
+	return false
+}
+
+// avoidSlower steers later requests away from the attempts that began before the one taken.
+func (r *read) avoidSlower(taken *attempt) {
+	for _, other := range r.running {
+		link := other.link.Load()
+		if other.order > taken.order {
 			if link != nil && r.pool.shared && r.route.Left() == 0 {
 				// Every link was slow. New ones may lead to a better apiserver.
 				link.Retire()
@@ -195,52 +129,13 @@ func (r *race) blame(winner *runner) {
 		}
 		r.pool.hedges.refund(r.paid)
 		r.paid = 0
-		r.pool.failedOver(loser.upstream, r.req, Slow)
+		r.pool.failedOver(other.upstream, r.req, Slow)
 		if link != nil && r.pool.shared {
 			link.Retire()
 		}
 		// Only a success shows that the resource exists: clients can name any.
-		if winner.resp.StatusCode == http.StatusOK && !r.req.Resource.Empty() {
-			loser.upstream.markLagging(r.req.Resource, r.began)
+		if taken.resp.StatusCode == http.StatusOK && !r.req.Resource.Empty() {
+			other.upstream.markLagging(r.req.Resource, r.began)
 		}
 	}
-}
-
-func (r *race) giveUp(err error) (*Response, error) {
-	if r.fallback == nil {
-		return nil, err
-	}
-	resp := r.fallback.result()
-	r.fallback = nil
-	return resp, nil
-}
-
-// abandon ends the attempts that were not returned.
-func (r *race) abandon() {
-	defer r.gate.lift()
-	if r.fallback != nil {
-		r.fallback.discard()
-	}
-	for _, loser := range r.running {
-		loser.cancel()
-	}
-	if losers := len(r.running); losers > 0 {
-		go func() {
-			for range losers {
-				(<-r.finished).discard()
-			}
-		}()
-	}
-}
-
-func (r *runner) discard() {
-	r.cancel()
-	if r.resp != nil {
-		_ = r.resp.Body.Close()
-	}
-}
-
-func (r *runner) result() *Response {
-	r.resp.OnClose(r.cancel)
-	return r.resp
 }

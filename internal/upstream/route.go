@@ -46,12 +46,8 @@ func (r *Route) Left() int {
 	return len(r.upstreams)
 }
 
-// Next takes the next attempt; Left must be above 0. The attempt applies the request's Vet, and not its Check. Several may
-// run at once.
-func (r *Route) Next() (attempt func(context.Context) (*Response, error)) {
-	u := r.take()
-	return func(ctx context.Context) (*Response, error) { return r.attempt(ctx, u, nil) }
-}
+// Next makes the next attempt; Left must be above 0. It applies the request's Vet, and not its Check.
+func (r *Route) Next(ctx context.Context) (*Response, error) { return r.attempt(ctx, r.take(), nil) }
 
 // extend adds an attempt behind a single address.
 func (r *Route) extend() {
