@@ -92,12 +92,12 @@ type Cache struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	mu          sync.RWMutex
-	collections map[Key]*Collection
-	candidates  map[Key]*candidate
-	named       map[schema.GroupResource]naming
-	remains     []remains
-	misleading  map[schema.GroupResource]misleading
+	mu           sync.RWMutex
+	collections  map[Key]*Collection
+	candidates   map[Key]*candidate
+	named        map[schema.GroupResource]naming
+	endedObjects []heldObjects // of collections that ended lately
+	diverged     map[schema.GroupResource]divergence
 }
 
 // timing holds the cache's intervals, which tests shorten.
@@ -125,7 +125,7 @@ func New(config Config) *Cache {
 	return &Cache{
 		config: config, timing: defaultTiming, life: life, stop: stop, sharing: share.Queues[string, sharedList]{Patience: maxTurnWait},
 		collections: map[Key]*Collection{}, candidates: map[Key]*candidate{}, named: map[schema.GroupResource]naming{},
-		misleading: map[schema.GroupResource]misleading{},
+		diverged: map[schema.GroupResource]divergence{},
 	}
 }
 
@@ -145,10 +145,10 @@ func (c *Cache) Reset(affected func(schema.GroupResource) bool) {
 			col.end(errNewEpoch)
 		}
 	}
-	c.dropRemains(func(r remains) bool { return affected(r.key.Resource.GroupResource()) })
+	c.dropEnded(func(r heldObjects) bool { return affected(r.key.Resource.GroupResource()) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.misleading, func(resource schema.GroupResource, _ misleading) bool { return affected(resource) })
+	maps.DeleteFunc(c.diverged, func(resource schema.GroupResource, _ divergence) bool { return affected(resource) })
 }
 
 func (c *Cache) list() []*Collection {

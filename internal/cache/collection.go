@@ -32,7 +32,7 @@ type Collection struct {
 	namespaced   atomic.Bool
 	lastRead     atomic.Int64 // since started
 	started      time.Time
-	forwarding   atomic.Int32 // declined reads still in flight
+	forwarding   atomic.Int32 // declined reads that are still being forwarded
 	hits, misses atomic.Uint64
 
 	mu      sync.Mutex
@@ -110,9 +110,9 @@ func (c *Collection) end(cause error) {
 
 	c.cancel()
 	if errors.Is(cause, errDiverged) && last != nil {
-		c.cache.misled(c.key.Resource.GroupResource(), last.revision)
+		c.cache.noteDivergence(c.key.Resource.GroupResource(), last.revision)
 	}
-	c.cache.keepRemains(c, last, cause)
+	c.cache.keepEnded(c, last, cause)
 	c.cache.forget(c, last != nil, cause)
 	level := slog.LevelInfo
 	if errors.Is(cause, errDiverged) {

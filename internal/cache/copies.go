@@ -13,35 +13,35 @@ import (
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-// remainsKept is how long the objects of an ended collection are kept. A rollback often ends a
+// endedKept is how long the objects of an ended collection are kept. A rollback often ends a
 // collection just before the incident opens, and these are then the only copies of what was lost.
-const remainsKept = 2 * time.Minute
+const endedKept = 2 * time.Minute
 
-// remains are the objects of a collection at one moment.
-type remains struct {
+// heldObjects are the objects of a collection at one moment.
+type heldObjects struct {
 	key    Key
 	format wire.Format
 	store  *store
 }
 
-func (c *Cache) keepRemains(col *Collection, last *snapshot, cause error) {
+func (c *Cache) keepEnded(col *Collection, last *snapshot, cause error) {
 	if last == nil || c.life.Err() != nil ||
 		errors.Is(cause, errIdle) || errors.Is(cause, errMemory) || errors.Is(cause, errNewEpoch) {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.remains = append(c.remains, remains{key: col.key, format: col.format, store: last.store})
+	c.endedObjects = append(c.endedObjects, heldObjects{key: col.key, format: col.format, store: last.store})
 	c.memory.Add(last.store.memory)
 	// The timer must not hold the objects, which may have to make room before it fires.
 	id := weak.Make(last.store)
-	time.AfterFunc(remainsKept, func() { c.dropRemains(func(r remains) bool { return r.store == id.Value() }) })
+	time.AfterFunc(endedKept, func() { c.dropEnded(func(r heldObjects) bool { return r.store == id.Value() }) })
 }
 
-func (c *Cache) dropRemains(drop func(remains) bool) {
+func (c *Cache) dropEnded(drop func(heldObjects) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.remains = slices.DeleteFunc(c.remains, func(r remains) bool {
+	c.endedObjects = slices.DeleteFunc(c.endedObjects, func(r heldObjects) bool {
 		if !drop(r) {
 			return false
 		}
@@ -64,14 +64,14 @@ type origin struct {
 // Copies returns what the cache holds of some resources now, or held until lately, newest first. It copies no content.
 func (c *Cache) Copies(match func(schema.GroupResource) bool) (copies []Copy) {
 	c.mu.RLock()
-	held := slices.Clone(c.remains)
+	all := slices.Clone(c.endedObjects)
 	for key, col := range c.collections {
 		if shown := col.snapshot.Load(); shown != nil {
-			held = append(held, remains{key: key, format: col.format, store: shown.store})
+			all = append(all, heldObjects{key: key, format: col.format, store: shown.store})
 		}
 	}
 	c.mu.RUnlock()
-	for _, r := range held {
+	for _, r := range all {
 		if !match(r.key.Resource.GroupResource()) {
 			continue
 		}

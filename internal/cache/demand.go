@@ -95,8 +95,8 @@ func (c *Cache) candidate(key Key) *candidate {
 		return cand
 	}
 	if len(c.candidates) >= maxCandidates {
-		for victim := range c.candidates {
-			delete(c.candidates, victim)
+		for evicted := range c.candidates {
+			delete(c.candidates, evicted)
 			break
 		}
 	}

@@ -7,18 +7,18 @@ import (
 
 const (
 	// Waking a watcher and flushing its stream costs far more than adding an event to that flush. So
-	// after waking n watchers the fan-out rests for n times restPerWatch, and events gather meanwhile.
+	// after waking n watchers the fan-out pauses for n times pausePerWatch, and events gather meanwhile.
 	// A few watchers never notice, and a thousand cannot take the whole machine.
-	restPerWatch = 200 * time.Microsecond
-	minRest      = 4 * time.Millisecond
-	maxRest      = 200 * time.Millisecond
+	pausePerWatch = 200 * time.Microsecond
+	minPause      = 4 * time.Millisecond
+	maxPause      = 200 * time.Millisecond
 )
 
 // A fanout wakes the watchers that have something to read. The collection's lock guards it.
 type fanout struct {
 	lock    sync.Locker
 	watches []*Watch
-	resting *time.Timer
+	paused  *time.Timer
 }
 
 func (f *fanout) add(w *Watch) {
@@ -39,27 +39,27 @@ func (f *fanout) offer(c *change, number uint64) (slowest uint64) {
 	for _, w := range f.watches {
 		if w.next == number && w.sees(c) == "" {
 			w.next++
-			w.passed = max(w.passed, c.object.revision)
+			w.reached = max(w.reached, c.object.revision)
 			continue
 		}
 		w.due, slowest = true, min(slowest, w.next)
 	}
-	if f.resting == nil && slowest <= number {
+	if f.paused == nil && slowest <= number {
 		f.wake()
 	}
 	return slowest
 }
 
 func (f *fanout) wake() {
-	var rest time.Duration
+	var pause time.Duration
 	for _, w := range f.watches {
 		if w.due {
-			w.due, rest = false, rest+restPerWatch
+			w.due, pause = false, pause+pausePerWatch
 			signal(w.wake)
 		}
 	}
-	if f.resting = nil; rest >= minRest {
-		f.resting = time.AfterFunc(min(rest, maxRest), func() {
+	if f.paused = nil; pause >= minPause {
+		f.paused = time.AfterFunc(min(pause, maxPause), func() {
 			f.lock.Lock()
 			defer f.lock.Unlock()
 			f.wake()
@@ -69,8 +69,8 @@ func (f *fanout) wake() {
 
 // stop wakes every watcher, to find that the collection has ended.
 func (f *fanout) stop() {
-	if f.resting != nil {
-		f.resting.Stop()
+	if f.paused != nil {
+		f.paused.Stop()
 	}
 	for _, w := range f.watches {
 		w.due = false

@@ -38,11 +38,11 @@ func explain(err error, verb string, key Key) error {
 	if !errors.Is(err, apiclient.ErrRefused) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) {
 		return err
 	}
-	scope := "cluster-wide"
+	where := "cluster-wide"
 	if key.Namespace != "" {
-		scope = "in namespace " + key.Namespace
+		where = "in namespace " + key.Namespace
 	}
-	return forbiddenError{permission: fmt.Sprintf("%s on %s %s", verb, key.Resource.GroupResource(), scope)}
+	return forbiddenError{permission: fmt.Sprintf("%s on %s %s", verb, key.Resource.GroupResource(), where)}
 }
 
 // A listing is a completed quorum list of the collection.

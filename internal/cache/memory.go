@@ -28,32 +28,32 @@ func (c *Cache) makeRoom(grown *Collection) error {
 	if !c.overBound() {
 		return nil
 	}
-	c.dropRemains(func(remains) bool { return c.overBound() })
+	c.dropEnded(func(heldObjects) bool { return c.overBound() })
 	for _, col := range c.list() {
 		if c.overBound() {
 			col.dropGzips()
 		}
 	}
 	for c.overBound() {
-		victim := c.victim(grown)
-		if victim == nil {
+		evicted := c.leastRead(grown)
+		if evicted == nil {
 			return errMemory
 		}
-		victim.end(errMemory)
+		evicted.end(errMemory)
 	}
 	return nil
 }
 
-// victim returns the collection that has been unread for longest, of those that may make way.
-func (c *Cache) victim(grown *Collection) (victim *Collection) {
+// leastRead returns the collection that has been unread for longest, of those that may make way.
+func (c *Cache) leastRead(grown *Collection) (evicted *Collection) {
 	longest := time.Duration(-1)
 	for _, col := range c.list() {
 		if col == grown || col.snapshot.Load() == nil {
 			continue
 		}
 		if unread := col.unread(); unread > longest && (unread >= inUse || grown.named && !col.named) {
-			victim, longest = col, unread
+			evicted, longest = col, unread
 		}
 	}
-	return victim
+	return evicted
 }

@@ -16,9 +16,9 @@ import (
 const (
 	// small is the number of objects up to which a reference list costs no more than any other request.
 	small = 250
-	// nudgeSeconds is the shortest watch that gets a bookmark: one comes 2 s before the timeout.
-	nudgeSeconds = 3
-	nudgeWait    = 2100 * time.Millisecond
+	// bookmarkSeconds is the shortest watch that gets a bookmark: one comes 2 s before the timeout.
+	bookmarkSeconds = 3
+	bookmarkWait    = 2100 * time.Millisecond
 )
 
 // busy reports whether the feed is likely to deliver another event soon. The caller holds mu.
@@ -34,8 +34,8 @@ func (p *prover) byFeed(ctx context.Context, urgent bool) (proof Proof, ok bool,
 	p.mu.Lock()
 	busy := p.busy()
 	p.mu.Unlock()
-	mayNudge := !urgent && time.Now().After(p.noBookmarksUntil)
-	if !busy && !p.still && !mayNudge {
+	mayWatch := !urgent && time.Now().After(p.noBookmarksUntil)
+	if !busy && !p.still && !mayWatch {
 		return Proof{}, false, nil
 	}
 	listed, err := p.list(ctx, "limit=1", acceptMetadataList, func(wire.Item) error { return nil })
@@ -43,13 +43,13 @@ func (p *prover) byFeed(ctx context.Context, urgent bool) (proof Proof, ok bool,
 		return Proof{}, false, err
 	}
 	p.still = listed.revision == shown.revision
-	var patience time.Duration
+	var wait time.Duration
 	if busy {
-		patience = min(p.cache.timing.feedWait, p.referenceCost)
+		wait = min(p.cache.timing.feedWait, p.referenceCost)
 	}
-	ok = p.await(ctx, patience, func() bool { return p.completeAt(listed.revision) }) ||
+	ok = p.await(ctx, wait, func() bool { return p.completeAt(listed.revision) }) ||
 		// An apiserver sends no bookmark at the revision of a watch's last event.
-		mayNudge && listed.revision > p.position().revision && p.nudge(ctx, listed.revision)
+		mayWatch && listed.revision > p.position().revision && p.byBookmark(ctx, listed.revision)
 	return Proof{Kind: provedByFeed, Revision: listed.revision}, ok, nil
 }
 
@@ -61,15 +61,15 @@ func (c *Collection) completeAt(revision consistency.Revision) bool {
 	return c.snapshot.Load().complete >= revision
 }
 
-// nudge gets a bookmark within about a second, where the feed's own would take a minute: it opens a
+// byBookmark gets a bookmark within about a second, where the feed's own would take a minute: it opens a
 // second, short watch. That spares a quiet collection a reference list every few seconds. It ends
 // as soon as a reader is waiting, or the feed has passed the revision by itself.
-func (p *prover) nudge(ctx context.Context, revision consistency.Revision) bool {
-	watching, cancel := context.WithTimeout(ctx, nudgeWait)
+func (p *prover) byBookmark(ctx context.Context, revision consistency.Revision) bool {
+	watching, cancel := context.WithTimeout(ctx, bookmarkWait)
 	var interrupted bool
 	var interrupter sync.WaitGroup
 	interrupter.Go(func() {
-		interrupted = p.await(watching, nudgeWait, func() bool { return p.proving.urgent || p.completeAt(revision) })
+		interrupted = p.await(watching, bookmarkWait, func() bool { return p.proving.urgent || p.completeAt(revision) })
 		cancel()
 	})
 	from := p.position().complete
@@ -97,7 +97,7 @@ func (c *Collection) settle(revision consistency.Revision) bool {
 // shortWatch returns the first bookmark after from, or 0, and the position of the last event before it. A feed that has
 // had an event is not complete at that event's revision, so the watch starts before it and shows it again.
 func (p *prover) shortWatch(ctx context.Context, from consistency.Revision) (last position, bookmark consistency.Revision) {
-	query := fmt.Sprintf("watch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%d", nudgeSeconds, from)
+	query := fmt.Sprintf("watch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%d", bookmarkSeconds, from)
 	response, err := p.get(ctx, p.key, "", query, p.key.Encoding.ContentType())
 	if err != nil {
 		return last, 0

@@ -29,9 +29,9 @@ func (p *prover) byReference(ctx context.Context) (Proof, error) {
 	}
 	p.referenceCost, p.still = time.Since(begun), shown != nil && listed.revision == shown.revision
 
-	var verdict error
+	var mismatch error
 	decided := func() (done bool) {
-		done, verdict = p.compare(listed.revision, reference)
+		done, mismatch = p.compare(listed.revision, reference)
 		return done
 	}
 	if !p.await(ctx, p.cache.timing.feedWait, decided) {
@@ -44,11 +44,11 @@ func (p *prover) byReference(ctx context.Context) (Proof, error) {
 			return Proof{}, cmp.Or(err, ctx.Err(), fmt.Errorf("%w at or before revision %d", errDiverged, listed.revision))
 		}
 	}
-	return Proof{Kind: provedByReference, Revision: listed.revision}, verdict
+	return Proof{Kind: provedByReference, Revision: listed.revision}, mismatch
 }
 
 // compare reports whether a reference list can be judged yet, and how. The caller holds mu.
-func (c *Collection) compare(revision consistency.Revision, reference digest) (decided bool, verdict error) {
+func (c *Collection) compare(revision consistency.Revision, reference digest) (decided bool, mismatch error) {
 	digest, held := c.history.digestAt(revision)
 	passed := c.feed.complete >= revision
 	switch {

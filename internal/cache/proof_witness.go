@@ -17,23 +17,23 @@ const (
 
 // byWitness asks etcd which revision last touched the collection, and waits for the feed to have it.
 func (p *prover) byWitness(ctx context.Context) (Proof, bool) {
-	if p.ensureTrail(ctx); p.trail == nil {
+	if p.startWitness(ctx); p.witnessed == nil {
 		return Proof{}, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, witnessTimeout)
 	defer cancel()
-	said, err := p.trail.Testify(ctx)
+	progress, err := p.witnessed.Progress(ctx)
 	if err != nil {
-		p.dropTrail(err)
+		p.stopWitness(err)
 		return Proof{}, false
 	}
-	ok := p.await(ctx, p.cache.timing.feedWait, func() bool { return p.feed.has(said.LastWrite, said.Writes) })
-	return Proof{Kind: provedByWitness, Revision: said.Revision}, ok && p.settle(said.Revision)
+	ok := p.await(ctx, p.cache.timing.feedWait, func() bool { return p.feed.has(progress.LastWrite, progress.Writes) })
+	return Proof{Kind: provedByWitness, Revision: progress.Revision}, ok && p.settle(progress.Revision)
 }
 
-// ensureTrail starts to follow the collection in etcd, from where the feed is.
-func (p *prover) ensureTrail(ctx context.Context) {
-	if p.cache.config.Witness == nil || p.trail != nil || time.Now().Before(p.retryTrail) {
+// startWitness starts to follow the collection in etcd, from where the feed is.
+func (p *prover) startWitness(ctx context.Context) {
+	if p.cache.config.Witness == nil || p.witnessed != nil || time.Now().Before(p.retryWitness) {
 		return
 	}
 	shown := p.feedState()
@@ -43,7 +43,7 @@ func (p *prover) ensureTrail(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, followTimeout)
 	defer cancel()
 	collection := witness.Collection{Resource: p.key.Resource.GroupResource(), Namespace: p.key.Namespace, Custom: p.definition != nil}
-	trail, err := p.cache.config.Witness.Follow(ctx, collection, witness.State{
+	witnessed, err := p.cache.config.Witness.Follow(ctx, collection, witness.State{
 		Revision: shown.revision,
 		Objects:  shown.store.len(),
 		Holds: func(key string, revision consistency.Revision) bool {
@@ -51,8 +51,8 @@ func (p *prover) ensureTrail(ctx context.Context) {
 			return o != nil && o.revision == revision
 		},
 	})
-	p.dropTrail(err)
-	p.trail = trail
+	p.stopWitness(err)
+	p.witnessed = witnessed
 }
 
 // feedState returns the store at the feed's own revision, or nil if the collection has ended.
@@ -65,14 +65,14 @@ func (c *Collection) feedState() *snapshot {
 	return &snapshot{store: c.store.clone(), revision: c.feed.revision}
 }
 
-// dropTrail records why there is no trail, if there is a cause, and when to try for another.
-func (p *prover) dropTrail(cause error) {
-	if p.trail != nil {
-		p.trail.Close()
-		p.trail = nil
+// stopWitness records why the witness does not follow the collection, if there is a cause, and when to try again.
+func (p *prover) stopWitness(cause error) {
+	if p.witnessed != nil {
+		p.witnessed.Close()
+		p.witnessed = nil
 	} else if cause != nil && !errors.Is(cause, witness.ErrEmpty) {
 		// It could not even start, and each try holds up the readers.
-		p.retryTrail = time.Now().Add(15 * p.cache.timing.retry)
+		p.retryWitness = time.Now().Add(15 * p.cache.timing.retry)
 		p.log(slog.LevelWarn, "proving without the witness", "cause", cause)
 	}
 	p.mu.Lock()

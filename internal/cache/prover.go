@@ -19,8 +19,8 @@ const (
 
 const (
 	proofTimeout = time.Minute
-	// Routine reference lists take at most one part in referenceDuty of the time.
-	referenceDuty = 500
+	// Routine reference lists take at most one part in referenceShare of the time.
+	referenceShare = 500
 )
 
 // A Proof says that a collection held, at Revision, everything committed before Begun.
@@ -56,8 +56,8 @@ type prover struct {
 	// noBookmarksUntil is set when a short watch ended without a bookmark, as before 1.31.
 	noBookmarksUntil time.Time
 
-	trail      *witness.Trail
-	retryTrail time.Time
+	witnessed    *witness.Watch
+	retryWitness time.Time
 }
 
 // want asks for a proof that begins after a moment. The caller holds mu.
@@ -74,8 +74,8 @@ func (c *Collection) want(after time.Time, urgent bool) {
 
 // run makes proofs on demand and a reference list now and then. It returns why the collection ends.
 func (p *prover) run(ctx context.Context) error {
-	defer p.dropTrail(nil)
-	p.ensureTrail(ctx)
+	defer p.stopWitness(nil)
+	p.startWitness(ctx)
 	routine := time.NewTicker(p.cache.timing.reference / 4)
 	defer routine.Stop()
 	for {
@@ -89,8 +89,8 @@ func (p *prover) run(ctx context.Context) error {
 			if !permanent(p.key, p.named) && p.unread() > p.cache.timing.idle {
 				return errIdle
 			}
-			if time.Since(p.referenced) > max(p.cache.timing.reference, referenceDuty*p.referenceCost) {
-				err = p.attempt(ctx, p.audit)
+			if time.Since(p.referenced) > max(p.cache.timing.reference, referenceShare*p.referenceCost) {
+				err = p.attempt(ctx, p.byRoutineReference)
 			}
 		}
 		if err != nil {
@@ -157,8 +157,8 @@ func (p *prover) prove(ctx context.Context, urgent bool) (Proof, error) {
 	return p.byReference(ctx)
 }
 
-// audit is the routine reference list, which finds lost events that the other proofs would not.
-func (p *prover) audit(ctx context.Context, _ bool) (Proof, error) {
+// byRoutineReference finds lost events that the other proofs would not.
+func (p *prover) byRoutineReference(ctx context.Context, _ bool) (Proof, error) {
 	if p.definition != nil {
 		if err := p.checkLocal(ctx); err != nil {
 			return Proof{}, err

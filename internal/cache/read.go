@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// proofPatience is the longest that a reader waits for a fill or a proof.
-	proofPatience = 5 * time.Second
-	// writePatience is how long a reader waits for its own write to come through the feed.
-	writePatience = 20 * time.Millisecond
+	// proofWait is the longest that a reader waits for a fill or a proof.
+	proofWait = 5 * time.Second
+	// writeWait is how long a reader waits for its own write to come through the feed.
+	writeWait = 20 * time.Millisecond
 	// A read is narrow if it selects less than one in narrowShare of a collection.
 	narrowShare = 4
 )
@@ -154,10 +154,10 @@ func (c *Collection) wait(ctx context.Context, need Need) (shown *snapshot) {
 	}
 	// If only the revision falls short, the reader's own write is probably on its way.
 	current := c.snapshot.Load()
-	if current != nil && current.store.len() > small && current.proof.Begun.After(c.oldestProof(need)) && c.await(ctx, writePatience, met) {
+	if current != nil && current.store.len() > small && current.proof.Begun.After(c.oldestProof(need)) && c.await(ctx, writeWait, met) {
 		return shown
 	}
-	c.await(ctx, proofPatience, func() bool {
+	c.await(ctx, proofWait, func() bool {
 		if met() || c.proving.behind || c.proving.failed.After(need.Arrived) {
 			return true
 		}

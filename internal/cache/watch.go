@@ -19,8 +19,8 @@ const (
 	maxBatch = 64
 	// lastBookmark is how long before its deadline a watch gets a bookmark, as from the apiserver.
 	lastBookmark = 2 * time.Second
-	// fillPatience is how long a watch from a revision waits for a fill, which may be too late for it.
-	fillPatience = time.Second
+	// fillWait is how long a watch from a revision waits for a fill, which may be too late for it.
+	fillWait = time.Second
 )
 
 // ErrUnserved means that the cache cannot go on with a watch, and that an apiserver can, from its Position.
@@ -45,11 +45,11 @@ type Watch struct {
 	wake       chan struct{}
 
 	// Under the collection's lock.
-	slot   int
-	closed bool
-	next   uint64               // the number of the first change not yet taken
-	passed consistency.Revision // of the last one that was
-	due    bool                 // there is something to take
+	slot    int
+	closed  bool
+	next    uint64               // the number of the first change not yet taken
+	reached consistency.Revision // of the last one taken
+	due     bool                 // there is something to take
 }
 
 // Watch opens a watch, or returns nil. A need applies only if it opens with the current state.
@@ -63,14 +63,14 @@ func (c *Collection) Watch(ctx context.Context, req *Request, need Need) *Watch 
 			return nil
 		}
 		w.Revision, w.Proof, w.opening = shown.revision, shown.proof, shown.store.find(&req.selector)
-		w.next, w.skip, w.passed = shown.next, shown.complete, shown.revision
+		w.next, w.skip, w.reached = shown.next, shown.complete, shown.revision
 		place = func() bool { return w.next >= c.history.first }
 	} else {
 		c.touch()
-		if !c.await(ctx, fillPatience, func() bool { return c.store != nil }) || !c.understands(req) {
+		if !c.await(ctx, fillWait, func() bool { return c.store != nil }) || !c.understands(req) {
 			return nil
 		}
-		w.skip, w.passed = req.from, req.from
+		w.skip, w.reached = req.from, req.from
 		place = func() (held bool) {
 			w.next, held = c.history.after(req.from)
 			return held
@@ -109,7 +109,7 @@ func (w *Watch) Header() http.Header {
 func (w *Watch) Position() consistency.Revision {
 	w.collection.mu.Lock()
 	defer w.collection.mu.Unlock()
-	return w.passed
+	return w.reached
 }
 
 // Run delivers events until ctx ends or the sink fails, or returns ErrExpired or ErrUnserved.
@@ -194,11 +194,11 @@ func (w *Watch) take(batch []change) (n int, reached consistency.Revision, err e
 	n = copy(batch, c.history.changes[w.next-c.history.first:])
 	w.next, w.due = w.next+uint64(n), false
 	if n == len(batch) {
-		w.passed = max(w.passed, batch[n-1].object.revision)
+		w.reached = max(w.reached, batch[n-1].object.revision)
 	} else {
-		w.passed = max(w.passed, c.feed.revision)
+		w.reached = max(w.reached, c.feed.revision)
 	}
-	return n, w.passed, nil
+	return n, w.reached, nil
 }
 
 // sees returns the type of event that the watch gets for a change, or "".

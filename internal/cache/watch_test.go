@@ -155,7 +155,7 @@ func TestCrowdOfWatchersGetsEventsInBatches(t *testing.T) {
 			r.put("n/a", "")
 			time.Sleep(time.Millisecond)
 		}
-		time.Sleep(maxRest)
+		time.Sleep(maxPause)
 		for _, w := range crowd {
 			equal(t, 100, len(w.events()))
 			equal(t, true, w.flushes < 10)

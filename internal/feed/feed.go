@@ -83,15 +83,15 @@ type Feed struct {
 	search *search // the attempts since the feed last came further
 
 	// When Next began to wait, or 0, and when the stream was last found to miss nothing, by Tracker.now.
-	waiting, checked atomic.Int64
-	rechecking       atomic.Bool
+	waiting, confirmed atomic.Int64
+	sideWatching       atomic.Bool
 
 	mu       sync.Mutex
 	position position
 	stream   *stream
-	// vouched is a bookmark from a side watch: nothing up to it remains to be delivered.
-	vouched  consistency.Revision
-	attempts attempts
+	// sideBookmark is a bookmark from a side watch: nothing up to it remains to be delivered.
+	sideBookmark consistency.Revision
+	attempts     attempts
 }
 
 // A stream is one watch request of a feed.

@@ -135,20 +135,20 @@ func (w *world) count(of func(*apiserver) int) int {
 func requests(a *apiserver) int { return a.requests }
 func streams(a *apiserver) int  { return a.streams }
 
-// A reader takes a feed's events, without the bookmarks.
-type reader struct {
+// A watcher takes a feed's events, without the bookmarks.
+type watcher struct {
 	*world
 	changes chan change
 	err     error // set before changes is closed
 }
 
 // watch opens a feed on a, at the present.
-func (w *world) watch(namespace string) *reader {
+func (w *world) watch(namespace string) *watcher {
 	w.Helper()
 	return w.watchSpec(Spec{Scope: upstream.Scope{Resource: pods, Namespace: namespace}, Credential: identity.Own()})
 }
 
-func (w *world) watchSpec(spec Spec) *reader {
+func (w *world) watchSpec(spec Spec) *watcher {
 	w.Helper()
 	var from consistency.Revision
 	w.edit(func() { from = w.revision })
@@ -156,7 +156,7 @@ func (w *world) watchSpec(spec Spec) *reader {
 	defer w.pinned.Store(false)
 	f, err := w.tracker.Open(w.Context(), spec, from)
 	w.must(err)
-	r := &reader{world: w, changes: make(chan change, 1000)}
+	r := &watcher{world: w, changes: make(chan change, 1000)}
 	go func() {
 		defer close(r.changes)
 		defer f.Close()
@@ -174,7 +174,7 @@ func (w *world) watchSpec(spec Spec) *reader {
 }
 
 // expect requires exactly these events within a bound.
-func (r *reader) expect(bound time.Duration, changes []change) {
+func (r *watcher) expect(bound time.Duration, changes []change) {
 	r.Helper()
 	deadline := time.After(bound)
 	for _, want := range changes {
@@ -192,7 +192,7 @@ func (r *reader) expect(bound time.Duration, changes []change) {
 }
 
 // end requires that the feed ends within a bound, with no more events.
-func (r *reader) end(bound time.Duration) error {
+func (r *watcher) end(bound time.Duration) error {
 	r.Helper()
 	select {
 	case got, open := <-r.changes:

@@ -22,8 +22,8 @@ type peer struct {
 }
 
 // peers probes the apiservers that the feeds could move to. The most advanced comes first.
-func (g *group) peers(cohorts []cohort) []peer {
-	all := slices.Concat(cohorts...)
+func (g *group) peers(sets []feedSet) []peer {
+	all := slices.Concat(sets...)
 	lender, ok := all.lender()
 	if !ok {
 		return nil
@@ -32,8 +32,8 @@ func (g *group) peers(cohorts []cohort) []peer {
 	peers, errs := make([]peer, len(links)), make([]error, len(links))
 	var probes sync.WaitGroup
 	for i, link := range links {
-		elsewhere := func(c cohort) bool { return c[0].stream.Link.Upstream() != link.Upstream() }
-		if g.tracker.pool.Shared() || slices.ContainsFunc(cohorts, elsewhere) {
+		elsewhere := func(c feedSet) bool { return c[0].stream.Link.Upstream() != link.Upstream() }
+		if g.tracker.pool.Shared() || slices.ContainsFunc(sets, elsewhere) {
 			peers[i].link = link
 			probes.Go(func() { peers[i].revision, errs[i] = lender.prober().cacheRevision(link) })
 		}
@@ -41,65 +41,65 @@ func (g *group) peers(cohorts []cohort) []peer {
 	probes.Wait()
 	if errors.Is(errors.Join(errs...), errRefused) {
 		// An apiserver that is starting refuses everyone, so only the lender's own can rule it out.
-		_, _ = all.reach(0)
+		_, _ = all.refresh(0)
 	}
 	peers = slices.DeleteFunc(peers, func(p peer) bool { return p.revision == 0 })
 	slices.SortFunc(peers, func(a, b peer) int { return cmp.Compare(b.revision, a.revision) })
 	return peers
 }
 
-// moveLaggards moves the feeds whose apiserver is behind. written, if above 0, is an event that traffic has shown.
+// moveLagging moves the feeds whose apiserver is behind. written, if above 0, is an event that traffic has shown.
 //
 // A watch cache's revision says little alone: for a quiet resource it stays far
 // below the store's. So an apiserver lags only if an event is known to exist,
 // from traffic or from a peer, that its cache does not reach in time.
-func (g *group) moveLaggards(cohorts []cohort, peers []peer, written consistency.Revision) {
-	g.rememberLaggards(cohorts, peers)
-	best := trusted(cohorts, peers)
-	suspects := slices.DeleteFunc(slices.Clone(cohorts), func(c cohort) bool { return !c.needs(max(best.revision, written)) })
-	if all := slices.Concat(suspects...); !slices.ContainsFunc(suspects, func(c cohort) bool { return c.needs(written) }) && g.quiet(all, best) {
+func (g *group) moveLagging(sets []feedSet, peers []peer, written consistency.Revision) {
+	g.reportLagging(sets, peers)
+	best := bestVetted(sets, peers)
+	behind := slices.DeleteFunc(slices.Clone(sets), func(c feedSet) bool { return !c.needs(max(best.revision, written)) })
+	if all := slices.Concat(behind...); !slices.ContainsFunc(behind, func(c feedSet) bool { return c.needs(written) }) && g.quiet(all, best) {
 		all.clear(best.revision)
 		return
 	}
-	missed := make([]consistency.Revision, len(suspects))
-	var checks sync.WaitGroup
-	for i, c := range suspects {
-		checks.Go(func() { missed[i] = g.check(c, best, written) })
+	missed := make([]consistency.Revision, len(behind))
+	var probes sync.WaitGroup
+	for i, c := range behind {
+		probes.Go(func() { missed[i] = g.moveIfLagging(c, best, written) })
 	}
-	checks.Wait()
+	probes.Wait()
 	for _, revision := range missed {
 		g.missed = max(g.missed, revision)
 	}
 }
 
-// rememberLaggards goes on reporting an apiserver that the feeds have left, until it catches up.
-func (g *group) rememberLaggards(cohorts []cohort, peers []peer) {
+// reportLagging goes on reporting an apiserver that the feeds have left, until it catches up.
+func (g *group) reportLagging(sets []feedSet, peers []peer) {
 	for _, p := range peers {
 		if p.revision < g.missed {
 			p.link.Lagging(g.resource, time.Now())
 		}
 	}
 	lacking := len(peers) > 0 && peers[0].revision < g.missed
-	if lacking && !slices.ContainsFunc(cohorts, func(c cohort) bool { return !c.needs(g.missed) }) {
+	if lacking && !slices.ContainsFunc(sets, func(c feedSet) bool { return !c.needs(g.missed) }) {
 		// Nothing has the event: it was lost with a rollback, or everything lags and will be found again.
 		g.missed = 0
 	}
 }
 
-// trusted returns the most advanced peer that is ahead of some feed and passes its Vet, if any. A cache that is ahead may
+// bestVetted returns the most advanced peer that is ahead of some feed and passes its Vet, if any. A cache that is ahead may
 // hold a history that storage has lost.
 //
 // A Vet's checks go on when its caller gives up, so one that is slow is asked again after the others. Leaving it for the
 // next round would not do: behind a single address that has other links, whose checks start from nothing.
-func trusted(cohorts []cohort, peers []peer) peer {
+func bestVetted(sets []feedSet, peers []peer) peer {
 	peers = slices.Clone(peers)
 	for began := time.Now(); len(peers) > 0 && time.Since(began) < probeInterval; peers = peers[1:] {
 		p := peers[0]
-		i := slices.IndexFunc(cohorts, func(c cohort) bool { return c.needs(p.revision) })
+		i := slices.IndexFunc(sets, func(c feedSet) bool { return c.needs(p.revision) })
 		if i < 0 {
 			continue
 		}
-		m := cohorts[i][0]
+		m := sets[i][0]
 		ctx, cancel := context.WithTimeout(m.ctx, probeTimeout)
 		err := m.spec.vet(ctx, p.link)
 		cancel()
@@ -113,8 +113,8 @@ func trusted(cohorts []cohort, peers []peer) peer {
 	return peer{}
 }
 
-// check moves a cohort's feeds if their apiserver lags, and returns the event that it lacks.
-func (g *group) check(c cohort, best peer, written consistency.Revision) consistency.Revision {
+// moveIfLagging moves a set's feeds if their apiserver lags, and returns the event that it lacks.
+func (g *group) moveIfLagging(c feedSet, best peer, written consistency.Revision) consistency.Revision {
 	began := time.Now()
 	have, probeErr := c.await(max(best.revision, written))
 	missed := written
@@ -136,9 +136,9 @@ func (g *group) check(c cohort, best peer, written consistency.Revision) consist
 		return 0
 	}
 	if best.revision >= missed {
-		best.link.Enlist()
+		best.link.AllowWork()
 	}
-	move := &eviction{reason: Lagging, missed: missed}
+	move := &moveError{reason: Lagging, missed: missed}
 	if unprobeable(probeErr) {
 		// Nothing shows that it lags, and nothing could.
 		move.reason, missed = Ended, 0

@@ -46,10 +46,10 @@ func (p prober) cacheRevision(link *upstream.Link) (consistency.Revision, error)
 	return p.lookUp(link, url.Values{"resourceVersion": {"0"}}, probeTimeout)
 }
 
-// reach is cacheRevision for a cache that should be at a revision. A quiet
+// refresh is cacheRevision for a cache that should be at a revision. A quiet
 // resource's cache stays far below the store's revision, but from Kubernetes
 // 1.31 a quorum list brings it up.
-func (p prober) reach(link *upstream.Link, target consistency.Revision) (consistency.Revision, error) {
+func (p prober) refresh(link *upstream.Link, target consistency.Revision) (consistency.Revision, error) {
 	if have, err := p.cacheRevision(link); err != nil || have >= target {
 		return have, err
 	}

@@ -19,17 +19,17 @@ import (
 // metadataOnly is the header of a watch that only looks for revisions.
 var metadataOnly = http.Header{"Accept": {apiclient.Metadata}}
 
-// A glimpse is the first news that a short watch showed. It is zero if there was none.
-type glimpse struct {
+// A watchResult is the first thing that a short watch showed past its start. It is zero if there was none.
+type watchResult struct {
 	event, bookmark consistency.Revision
 	expired         bool
 }
 
-// glance watches the scope for a second, on a peer, for what follows a revision.
-func (p prober) glance(other peer, from consistency.Revision) (glimpse, error) {
+// shortWatch watches the scope for a second, on a peer, for what follows a revision.
+func (p prober) shortWatch(other peer, from consistency.Revision) (watchResult, error) {
 	link, err := p.beside(other)
 	if err != nil {
-		return glimpse{}, err
+		return watchResult{}, err
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, time.Second+probeTimeout)
 	defer cancel()
@@ -38,11 +38,11 @@ func (p prober) glance(other peer, from consistency.Revision) (glimpse, error) {
 	if err != nil {
 		return endedBy(err)
 	}
-	return firstNews(resp, position{revision: from})
+	return firstPast(resp, position{revision: from})
 }
 
-// firstNews reads a watch until it shows something past a position, and closes it.
-func firstNews(resp *upstream.Response, at position) (glimpse, error) {
+// firstPast reads a watch until it shows something past a position, and closes it.
+func firstPast(resp *upstream.Response, at position) (watchResult, error) {
 	if err := apiclient.ErrorOf(resp); err != nil {
 		return endedBy(err)
 	}
@@ -50,35 +50,35 @@ func firstNews(resp *upstream.Response, at position) (glimpse, error) {
 	for from, events := at.revision, apiclient.EventsOf(resp); ; {
 		switch event, err := events.Next(); {
 		case errors.Is(err, io.EOF):
-			return glimpse{}, nil
+			return watchResult{}, nil
 		case err != nil:
 			return endedBy(err)
 		case !at.advance(event):
 		case at.lost:
-			return glimpse{}, errInconclusive
+			return watchResult{}, errInconclusive
 		case event.Type != watch.Bookmark:
-			return glimpse{event: at.revision}, nil
+			return watchResult{event: at.revision}, nil
 		case at.revision > from:
-			return glimpse{bookmark: at.revision}, nil
+			return watchResult{bookmark: at.revision}, nil
 		}
 	}
 }
 
 // endedBy returns what a watch showed that failed.
-func endedBy(err error) (glimpse, error) {
+func endedBy(err error) (watchResult, error) {
 	if apiclient.Expired(err) {
-		return glimpse{expired: true}, nil
+		return watchResult{expired: true}, nil
 	}
-	return glimpse{}, probeError(err)
+	return watchResult{}, probeError(err)
 }
 
-// A census sums up a watch cache's content in one scope.
-type census struct {
+// A summary sums up a watch cache's content in one scope.
+type summary struct {
 	objects int
 	newest  consistency.Revision
 }
 
-func (p prober) census(other peer) (c census, err error) {
+func (p prober) summarize(other peer) (c summary, err error) {
 	link, err := p.beside(other)
 	if err != nil {
 		return c, err

@@ -28,10 +28,10 @@ func (f *Feed) reopen(s *search) (over bool, err error) {
 		case code == http.StatusOK && resp.Encoding() == f.Encoding, code == http.StatusUnauthorized:
 			return true
 		case code == http.StatusGone:
-			s.verdict = apierrors.NewResourceExpired("too old resource version")
+			s.ending = apierrors.NewResourceExpired("too old resource version")
 		case code == http.StatusOK, code/100 == 4 && code != http.StatusTooManyRequests:
 			// An apiserver that is starting says this too. If all do, the watcher will hear it when it asks again.
-			s.verdict = cmp.Or(s.verdict, io.EOF)
+			s.ending = cmp.Or(s.ending, io.EOF)
 		}
 		return false
 	})

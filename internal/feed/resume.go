@@ -21,11 +21,11 @@ const (
 	searchTimeout = 4 * time.Second
 	// searchPause separates two rounds over the upstreams.
 	searchPause = 500 * time.Millisecond
-	// sharedRounds is how often a displaced feed looks for its history behind a single
+	// sharedRounds is how often a feed whose stream had not failed looks for its history behind a single
 	// address, where a crowd of feeds fills the good links as fast as they are dialed.
 	sharedRounds = 3
-	// provenAfter is how long a stream must last to count as good without having sent anything.
-	provenAfter = 2 * time.Second
+	// goodAfter is how long a stream must last to count as good without having sent anything.
+	goodAfter = 2 * time.Second
 )
 
 // A Reason says why a feed moved.
@@ -39,26 +39,26 @@ const (
 	Silent  Reason = "silent"  // this stream alone delivers nothing
 )
 
-// An eviction is the cause with which the tracker stops a stream.
-type eviction struct {
+// A moveError is the cause with which the tracker stops a stream.
+type moveError struct {
 	reason Reason
 	// missed is the revision of an event that the next upstream must have. It may be 0.
 	missed consistency.Revision
 }
 
-func (e *eviction) Error() string { return "the watch is " + string(e.reason) }
+func (e *moveError) Error() string { return "the watch is " + string(e.reason) }
 
 // A search is a feed's attempts to find an upstream that can continue it.
 type search struct {
-	eviction
+	moveError
 	left     *upstream.Link
 	deadline time.Time
 	route    *upstream.Route
 	rounds   int
-	// verdict is how the feed ends if no upstream in this round does better.
-	verdict error
-	// displaced is set if the stream that was left had not itself ended with an error.
-	displaced bool
+	// ending is how the feed ends if no upstream in this round does better.
+	ending error
+	// leftGood is set if the stream that was left had not itself ended with an error.
+	leftGood bool
 	// behind is set once an apiserver has been found to lack the missed event too.
 	behind atomic.Bool
 }
@@ -66,7 +66,7 @@ type search struct {
 // resume replaces a stream that ended with the given error.
 func (f *Feed) resume(cause error) error {
 	old := f.stream
-	evicted := context.Cause(old.ctx)
+	stopped := context.Cause(old.ctx)
 	old.close()
 	if f.ctx.Err() != nil {
 		return context.Cause(f.ctx)
@@ -74,37 +74,37 @@ func (f *Feed) resume(cause error) error {
 	// An apiserver may wait 3 s before it sends an error.
 	status := (*apierrors.StatusError)(nil)
 	failed, lasted := errors.As(cause, &status), time.Since(old.Sent)
-	fresh := f.search == nil || errors.As(evicted, new(*eviction)) || lasted > provenAfter && (!failed || lasted > searchTimeout)
+	fresh := f.search == nil || errors.As(stopped, new(*moveError)) || lasted > goodAfter && (!failed || lasted > searchTimeout)
 	if fresh {
-		f.search = &search{eviction: why(cause, evicted), left: old.Link, deadline: time.Now().Add(searchTimeout), displaced: !failed}
+		f.search = &search{moveError: why(cause, stopped), left: old.Link, deadline: time.Now().Add(searchTimeout), leftGood: !failed}
 	}
 	s := f.search
-	if failed && !apiclient.Expired(s.verdict) {
-		s.verdict = status
+	if failed && !apiclient.Expired(s.ending) {
+		s.ending = status
 	}
-	if s.displaced && apiclient.Expired(cause) {
-		f.group.tracker.shun(old.Link)
+	if s.leftGood && apiclient.Expired(cause) {
+		f.group.tracker.retire(old.Link)
 	}
 	if f.position.lost {
-		return cmp.Or(s.verdict, io.EOF)
+		return cmp.Or(s.ending, io.EOF)
 	}
 	if err := f.find(s); err != nil {
 		return err
 	}
-	if fresh && s.verdict == nil {
+	if fresh && s.ending == nil {
 		f.group.tracker.moved(Move{Resource: f.group.resource, From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
 	}
 	return nil
 }
 
-func why(cause, evicted error) eviction {
-	if e := (*eviction)(nil); errors.As(evicted, &e) {
+func why(cause, stopped error) moveError {
+	if e := (*moveError)(nil); errors.As(stopped, &e) {
 		return *e
 	}
 	if errors.Is(cause, io.EOF) {
-		return eviction{reason: Ended}
+		return moveError{reason: Ended}
 	}
-	return eviction{reason: Broken}
+	return moveError{reason: Broken}
 }
 
 // find goes on with a search until a stream is open.
@@ -129,7 +129,7 @@ func (f *Feed) nextRound(s *search) error {
 		}
 	}
 	f.mu.Lock()
-	f.position.skipTo(f.vouched)
+	f.position.skipTo(f.sideBookmark)
 	from := f.position.resume()
 	f.mu.Unlock()
 
@@ -144,16 +144,16 @@ func (f *Feed) nextRound(s *search) error {
 
 func (f *Feed) afterRound(s *search) error {
 	f.mu.Lock()
-	closer := apiclient.Expired(s.verdict) && f.position.complete()
+	closer := apiclient.Expired(s.ending) && f.position.complete()
 	f.mu.Unlock()
 	switch late := time.Now().After(s.deadline); {
 	case closer:
-		s.verdict = nil
+		s.ending = nil
 		return nil
-	case apiclient.Expired(s.verdict) && s.displaced && s.rounds < sharedRounds && f.group.tracker.pool.Shared():
+	case apiclient.Expired(s.ending) && s.leftGood && s.rounds < sharedRounds && f.group.tracker.pool.Shared():
 		return nil
-	case s.verdict != nil:
-		return s.verdict
+	case s.ending != nil:
+		return s.ending
 	case late && s.behind.Load():
 		// A relist is a quorum read, which a lagging apiserver still gets right.
 		return apierrors.NewResourceExpired(fmt.Sprintf("pawl: no apiserver can deliver the event at revision %d; list again", s.missed))
@@ -174,7 +174,7 @@ func (f *Feed) vetReached(s *search) func(context.Context, *upstream.Link) error
 		case err == nil && have < s.missed:
 			s.behind.Store(true)
 			link.Lagging(f.group.resource, time.Now())
-			return &s.eviction
+			return &s.moveError
 		case errors.Is(err, context.DeadlineExceeded):
 			return err
 		default:

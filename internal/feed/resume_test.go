@@ -84,7 +84,7 @@ func TestARestartAtTheLastEventIsAGapOnlyAfterADeletion(t *testing.T) {
 
 func TestQuietFeedsOutliveARollingRestart(t *testing.T) {
 	eachWorld(t, func(w *world) {
-		var readers []*reader
+		var readers []*watcher
 		for range 300 {
 			readers = append(readers, w.watch("n"))
 		}

@@ -14,7 +14,7 @@ import (
 // On a distant or a starved control plane, each new connection takes long to make and to check for a rollback.
 
 // watchSlowly opens a feed, after which new connections take that long. A check goes on when its caller gives up.
-func (w *world) watchSlowly(dial, check time.Duration) *reader {
+func (w *world) watchSlowly(dial, check time.Duration) *watcher {
 	var mu sync.Mutex
 	checked := map[*upstream.Link]time.Time{}
 	r := w.watchSpec(Spec{Scope: upstream.Scope{Resource: pods}, Credential: identity.Own(), Vet: func(ctx context.Context, link *upstream.Link) error {

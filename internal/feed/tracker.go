@@ -20,12 +20,12 @@ import (
 const (
 	// probeInterval, the probes of a round and a move must fit well inside 10 s. It sets what idle watches cost.
 	probeInterval = 5 * time.Second
-	// probeBeat groups the rounds of several resources. Waking an idle apiserver costs more than a probe does.
-	probeBeat = probeInterval / 4
-	// maxRechecks bounds the side watches that are open at once.
-	maxRechecks = 256
-	// historyChecksPerSecond is for all resources together: a restart shows in any of them.
-	historyChecksPerSecond = 1
+	// probeStep groups the rounds of several resources. Waking an idle apiserver costs more than a probe does.
+	probeStep = probeInterval / 4
+	// maxSideWatches bounds the side watches that are open at once.
+	maxSideWatches = 256
+	// historyProbesPerSecond is for all resources together: a restart shows in any of them.
+	historyProbesPerSecond = 1
 )
 
 // A Move is a feed's change of stream.
@@ -38,12 +38,12 @@ type Move struct {
 // A Tracker opens feeds and keeps them live. A stalled watch looks like an idle
 // one, so it probes each watched resource, however many feeds that has.
 type Tracker struct {
-	pool     *upstream.Pool
-	onMove   func(Move)
-	began    time.Time
-	rechecks *semaphore.Weighted
+	pool        *upstream.Pool
+	onMove      func(Move)
+	began       time.Time
+	sideWatches *semaphore.Weighted
 
-	historyChecks *rate.Limiter
+	historyProbes *rate.Limiter
 	historyLost   atomic.Int64 // when a peer was last found to lack a feed's history
 
 	mu     sync.Mutex
@@ -70,7 +70,7 @@ type group struct {
 func NewTracker(pool *upstream.Pool, onMove func(Move)) *Tracker {
 	return &Tracker{
 		pool: pool, onMove: onMove, began: time.Now(), groups: map[schema.GroupResource]*group{},
-		rechecks: semaphore.NewWeighted(maxRechecks), historyChecks: rate.NewLimiter(historyChecksPerSecond, 3),
+		sideWatches: semaphore.NewWeighted(maxSideWatches), historyProbes: rate.NewLimiter(historyProbesPerSecond, 3),
 	}
 }
 
@@ -121,7 +121,7 @@ func (t *Tracker) remove(f *Feed) {
 func (g *group) run(ctx context.Context) {
 	// Resources that are first watched together must not all be probed together for ever.
 	next := g.tracker.now() + probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
-	for sleep(ctx, max(next.Truncate(probeBeat)-g.tracker.now(), probeInterval/6)) {
+	for sleep(ctx, max(next.Truncate(probeStep)-g.tracker.now(), probeInterval/6)) {
 		next = g.tracker.now() + probeInterval
 		g.round()
 	}
@@ -134,13 +134,13 @@ func (g *group) round() {
 	g.written = 0
 	g.tracker.mu.Unlock()
 
-	cohorts := cohortsOf(feeds, g.tracker.pool.Shared())
-	peers := g.peers(cohorts)
+	sets := byApiserver(feeds, g.tracker.pool.Shared())
+	peers := g.peers(sets)
 	var work sync.WaitGroup
-	work.Go(func() { g.moveLaggards(cohorts, peers, written) })
-	horizon := g.horizon(slices.Concat(cohorts...), peers)
-	for _, c := range cohorts {
-		work.Go(func() { c.recheck(horizon) })
+	work.Go(func() { g.moveLagging(sets, peers, written) })
+	needed := g.revisionToMove(slices.Concat(sets...), peers)
+	for _, c := range sets {
+		work.Go(func() { c.startSideWatches(needed) })
 	}
 	work.Wait()
 }
@@ -148,12 +148,12 @@ func (g *group) round() {
 // mayAskForHistory lets every resource ask once one has found an apiserver restarted.
 func (t *Tracker) mayAskForHistory() bool {
 	lost := time.Duration(t.historyLost.Load())
-	return lost > 0 && t.now()-lost < 2*probeInterval || t.historyChecks.Allow()
+	return lost > 0 && t.now()-lost < 2*probeInterval || t.historyProbes.Allow()
 }
 
-// shun gives up a link that lacks history which another has. Behind a single
+// retire gives up a link that lacks history which another has. Behind a single
 // address such links never fill up, and would come to take all of a route's attempts.
-func (t *Tracker) shun(link *upstream.Link) {
+func (t *Tracker) retire(link *upstream.Link) {
 	if t.pool.Shared() {
 		link.Retire()
 	}

@@ -26,7 +26,7 @@ const (
 // and certificate files anew each time, which is how they reload.
 type dialer struct {
 	config transport.Config
-	own    *own
+	own    *ownCredential
 	// dial is not config's, whose exec plugin would cut open requests when its certificate rotates.
 	dial func(ctx context.Context, network, address string) (net.Conn, error)
 }

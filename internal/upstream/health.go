@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	checkInterval = time.Second
-	checkTimeout  = 3 * time.Second
-	// greetTimeout bounds the check of a new link, for which requests wait.
-	greetTimeout = 250 * time.Millisecond
-	// unhealthyAfter is the number of failed checks in a row that are reported. One already steers requests.
+	healthInterval = time.Second
+	healthTimeout  = 3 * time.Second
+	// newLinkTimeout bounds the /readyz of a new link, for which requests wait.
+	newLinkTimeout = 250 * time.Millisecond
+	// unhealthyAfter is the number of failed health checks in a row that are reported. One already steers requests.
 	unhealthyAfter = 2
 )
 
@@ -31,8 +31,8 @@ var (
 
 // health is guarded by its upstream's lock.
 type health struct {
-	ready    bool // nothing has failed since the last good check
-	checked  bool // some check has passed
+	ready    bool // nothing has failed since the last good health check
+	wasReady bool // some health check has succeeded
 	failures int
 	problem  string
 	version  string
@@ -44,7 +44,7 @@ type Status struct {
 	// Version is the apiserver's, if it has been learned.
 	Version string
 	Healthy bool
-	// Problem says why the latest check or dial failed.
+	// Problem says why the latest health check or dial failed.
 	Problem     string
 	Connections int
 	// Lag holds, for each resource that is behind, how long it has been.
@@ -65,7 +65,7 @@ func (u *Upstream) status() Status {
 	return status
 }
 
-func (h health) healthy() bool { return h.checked && h.failures < unhealthyAfter }
+func (h health) healthy() bool { return h.wasReady && h.failures < unhealthyAfter }
 
 func (u *Upstream) markUnready(cause error) {
 	u.mu.Lock()
@@ -77,7 +77,7 @@ func (u *Upstream) markUnready(cause error) {
 func (u *Upstream) monitor(ctx context.Context) {
 	var last *Link
 	for {
-		link, err := u.check(ctx)
+		link, err := u.askReadyz(ctx)
 		if ctx.Err() != nil {
 			return
 		}
@@ -86,31 +86,31 @@ func (u *Upstream) monitor(ctx context.Context) {
 			u.learnVersion(ctx, link)
 			last = link
 		}
-		u.sweep(false)
+		u.closeUnused(false)
 		select {
-		case <-time.After(checkInterval):
+		case <-time.After(healthInterval):
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// check asks /readyz. A refusal counts as a pass: the apiserver answers, and pawl may not know more.
-func (u *Upstream) check(ctx context.Context) (*Link, error) {
-	link, err := u.checkAs(ctx, identity.Own())
+// askReadyz counts a refusal as ready: the apiserver answers, and pawl may not know more.
+func (u *Upstream) askReadyz(ctx context.Context) (*Link, error) {
+	link, err := u.askReadyzAs(ctx, identity.Own())
 	if errors.Is(err, errCredential) {
-		return u.checkAs(ctx, identity.Credential{})
+		return u.askReadyzAs(ctx, identity.Credential{})
 	}
 	if err != nil && link != nil && u.pool.shared {
 		// One bad apiserver behind a balancer does not make the address bad.
 		link.Retire()
-		return u.checkAs(ctx, identity.Own())
+		return u.askReadyzAs(ctx, identity.Own())
 	}
 	return link, err
 }
 
-func (u *Upstream) checkAs(ctx context.Context, credential identity.Credential) (*Link, error) {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+func (u *Upstream) askReadyzAs(ctx context.Context, credential identity.Credential) (*Link, error) {
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	req := &Request{URL: readyz, Credential: credential, Urgent: true}
 	for {
@@ -137,7 +137,7 @@ func (u *Upstream) record(err error) {
 	u.mu.Lock()
 	before := u.health
 	if err == nil {
-		u.health = health{ready: true, checked: true, version: before.version}
+		u.health = health{ready: true, wasReady: true, version: before.version}
 	} else {
 		u.health.ready, u.health.problem = false, err.Error()
 		u.health.failures++
@@ -154,7 +154,7 @@ func (u *Upstream) record(err error) {
 }
 
 func (u *Upstream) learnVersion(ctx context.Context, link *Link) {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	resp, err := link.Do(ctx, &Request{URL: version, Credential: identity.Own()})
 	if err != nil {

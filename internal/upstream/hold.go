@@ -23,7 +23,7 @@ func newHedgeHold(ctx context.Context, req *Request, original *Link) *hedgeHold 
 	h := &hedgeHold{req: req}
 	h.released, h.cancel = context.WithCancel(ctx)
 	// A link that has answered may still lose its storage a moment later.
-	stuck, cancelStuck := context.WithTimeout(h.released, strandedAfter)
+	stuck, cancelStuck := context.WithTimeout(h.released, unhealthyWait)
 	h.stuck = stuck
 	go func() {
 		defer cancelStuck()

@@ -17,30 +17,30 @@ import (
 // link: its lag can only be probed over the link itself.
 const headroom = 8
 
-// A lane is a class of requests that may share connections.
-type lane struct {
+// A class is the requests that may share connections.
+type class struct {
 	own    bool // its connections hold pawl's certificate
 	proven bool
 	urgent bool
 }
 
-func laneOf(req *Request) lane {
-	return lane{own: req.Credential.IsOwn(), proven: req.Credential.Proven(), urgent: req.Urgent}
+func classOf(req *Request) class {
+	return class{own: req.Credential.IsOwn(), proven: req.Credential.Proven(), urgent: req.Urgent}
 }
 
 // A Link is one connection to an upstream. Behind a balancer it is the only
 // handle on a particular apiserver, so lag and health belong to it.
 type Link struct {
 	upstream    *Upstream
-	lane        lane
+	class       class
 	conn        *http.ClientConn
 	certificate [sha256.Size]byte
 	dialed      time.Time
 
-	unready atomic.Bool  // it failed /readyz when it was dialed
-	scout   atomic.Bool  // it is for probes only
-	retired atomic.Bool  // it takes no new work, and is closed once idle
-	used    atomic.Int64 // Unix time of the latest request
+	unready    atomic.Bool  // it failed /readyz when it was dialed
+	probesOnly atomic.Bool  // it came from Peers, and takes no other work
+	retired    atomic.Bool  // it takes no new work, and is closed once idle
+	used       atomic.Int64 // Unix time of the latest request
 }
 
 // Upstream returns the address that the link was dialed to.
@@ -57,8 +57,8 @@ func (l *Link) Retire() { l.retired.Store(true) }
 
 // Carries reports whether a request's credential may travel on the link.
 func (l *Link) Carries(req *Request) bool {
-	want := laneOf(req)
-	return want.own == l.lane.own && (want.proven || !l.lane.proven)
+	want := classOf(req)
+	return want.own == l.class.own && (want.proven || !l.class.proven)
 }
 
 // Lagging records that the link's apiserver has been behind for a resource
@@ -84,7 +84,7 @@ func (l *Link) Do(ctx context.Context, req *Request) (*Response, error) {
 
 // reserve takes a stream for req, if the link has one to spare.
 func (l *Link) reserve(req *Request) bool {
-	if l.retired.Load() || l.scout.Load() {
+	if l.retired.Load() || l.probesOnly.Load() {
 		return false
 	}
 	// A link that allows fewer streams than the headroom still takes one.
@@ -115,7 +115,7 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	return answer, nil
 }
 
-// get sends a small request of pawl's own in the lane of like, and returns the status code.
+// get sends a small request of pawl's own in the class of like, and returns the status code.
 func (l *Link) get(ctx context.Context, like *Request, target *url.URL) (int, error) {
 	resp, err := l.Do(ctx, &Request{URL: target, Credential: like.Credential})
 	if err != nil {

@@ -16,14 +16,14 @@ import (
 // plugin's. The request was not sent, and the upstream is not to blame.
 var errCredential = errors.New("pawl's own credential is not available")
 
-// An own adds pawl's credential to requests, as the upstream kubeconfig says.
-type own struct {
+// An ownCredential adds pawl's credential to requests, as the upstream kubeconfig says.
+type ownCredential struct {
 	wrappers http.RoundTripper
 	token    *tokenFile // nil unless the kubeconfig names one
 }
 
-// A hop carries the connection for one request past client-go's wrappers.
-type hop struct {
+// A nextHop carries the connection for one request past client-go's wrappers.
+type nextHop struct {
 	next    http.RoundTripper
 	reached bool
 }
@@ -34,8 +34,8 @@ type roundTripperFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripperFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-func newOwn(config transport.Config) (*own, error) {
-	o := &own{}
+func newOwn(config transport.Config) (*ownCredential, error) {
+	o := &ownCredential{}
 	if config.BearerTokenFile != "" {
 		// client-go would go on with a replaced token for up to a minute.
 		o.token = &tokenFile{path: config.BearerTokenFile}
@@ -46,7 +46,7 @@ func newOwn(config transport.Config) (*own, error) {
 	}
 	var err error
 	o.wrappers, err = transport.HTTPWrappersForConfig(&config, roundTripperFunc(func(req *http.Request) (*http.Response, error) {
-		h, ok := req.Context().Value(hopKey{}).(*hop)
+		h, ok := req.Context().Value(hopKey{}).(*nextHop)
 		if !ok {
 			return nil, errors.New("the credential plugin made a request of its own")
 		}
@@ -57,7 +57,7 @@ func newOwn(config transport.Config) (*own, error) {
 }
 
 // roundTrip sends req over next with pawl's credential. It may change req's header.
-func (o *own) roundTrip(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+func (o *ownCredential) roundTrip(next http.RoundTripper, req *http.Request) (*http.Response, error) {
 	if o.token != nil {
 		token, err := o.token.read()
 		if err != nil {
@@ -65,7 +65,7 @@ func (o *own) roundTrip(next http.RoundTripper, req *http.Request) (*http.Respon
 		}
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	h := &hop{next: next}
+	h := &nextHop{next: next}
 	resp, err := o.wrappers.RoundTrip(req.WithContext(context.WithValue(req.Context(), hopKey{}, h)))
 	if err != nil && !h.reached {
 		return nil, fmt.Errorf("%w: %w", errCredential, err)

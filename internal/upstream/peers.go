@@ -7,20 +7,20 @@ import (
 )
 
 const (
-	// scoutCount new connections in a row reach two apiservers behind a round-robin balancer.
-	scoutCount = 2
-	// scoutLife is how long all callers of Peers share one set of new connections.
+	// peerDials new connections in a row reach two apiservers behind a round-robin balancer.
+	peerDials = 2
+	// peerLinkLife is how long all callers of Peers share one set of new connections.
 	// It is under the time between two probes of a resource, so that each meets a new set.
-	scoutLife = 4 * time.Second
+	peerLinkLife = 4 * time.Second
 )
 
-// scouts are the links that were lately dialed to see what else is behind a single address.
-type scouts struct {
-	mu    sync.Mutex
-	lanes map[lane]*scoutSet
+// peerLinks are the links that were lately dialed to see what else is behind a single address.
+type peerLinks struct {
+	mu      sync.Mutex
+	classes map[class]*peerLinkSet
 }
 
-type scoutSet struct {
+type peerLinkSet struct {
 	made  time.Time
 	once  sync.Once
 	links []*Link
@@ -31,7 +31,7 @@ type scoutSet struct {
 // single address, a few that were dialed within the last seconds.
 func (p *Pool) Peers(ctx context.Context, req *Request) []*Link {
 	if p.shared {
-		return p.scout(req)
+		return p.newPeers(req)
 	}
 	var links []*Link
 	for _, u := range p.upstreams {
@@ -47,39 +47,39 @@ func (p *Pool) Peers(ctx context.Context, req *Request) []*Link {
 	return links
 }
 
-func (p *Pool) scout(req *Request) []*Link {
-	want := laneOf(req)
-	p.scouts.mu.Lock()
-	set := p.scouts.lanes[want]
-	if set == nil || time.Since(set.made) > scoutLife {
-		set = &scoutSet{made: time.Now()}
-		if p.scouts.lanes == nil {
-			p.scouts.lanes = map[lane]*scoutSet{}
+func (p *Pool) newPeers(req *Request) []*Link {
+	want := classOf(req)
+	p.peerLinks.mu.Lock()
+	set := p.peerLinks.classes[want]
+	if set == nil || time.Since(set.made) > peerLinkLife {
+		set = &peerLinkSet{made: time.Now()}
+		if p.peerLinks.classes == nil {
+			p.peerLinks.classes = map[class]*peerLinkSet{}
 		}
-		p.scouts.lanes[want] = set
+		p.peerLinks.classes[want] = set
 	}
-	p.scouts.mu.Unlock()
+	p.peerLinks.mu.Unlock()
 
-	set.once.Do(func() { set.links = p.dialScouts(want) })
+	set.once.Do(func() { set.links = p.dialPeers(want) })
 	return set.links
 }
 
-// dialScouts does not wait long for the rest once it has one: a frozen apiserver accepts a connection and never
-// finishes the handshake. How long is long follows from the first, so that a slow network still has scouts.
-func (p *Pool) dialScouts(want lane) (links []*Link) {
-	ctx, cancel := context.WithTimeout(p.ctx, scoutLife)
+// dialPeers does not wait long for the rest once it has one: a frozen apiserver accepts a connection and never
+// finishes the handshake. How long is long follows from the first, so that a slow network still has them.
+func (p *Pool) dialPeers(want class) (links []*Link) {
+	ctx, cancel := context.WithTimeout(p.ctx, peerLinkLife)
 	defer cancel()
 	began, dialed := time.Now(), make(chan *Link)
-	for range scoutCount {
+	for range peerDials {
 		go func() {
 			link, _ := p.upstreams[0].connect(ctx, want) // The health check reports failures.
 			dialed <- link
 		}()
 	}
-	for range scoutCount {
+	for range peerDials {
 		if link := <-dialed; link != nil {
-			link.scout.Store(true)
-			p.upstreams[0].adopt(link)
+			link.probesOnly.Store(true)
+			p.upstreams[0].add(link)
 			links = append(links, link)
 			took := time.Since(began)
 			defer time.AfterFunc(max(time.Second-took, took), cancel).Stop()
@@ -88,5 +88,5 @@ func (p *Pool) dialScouts(want lane) (links []*Link) {
 	return links
 }
 
-// Enlist lets a link from Peers take work. One that was found good spares that work a dial and its checks.
-func (l *Link) Enlist() { l.scout.Store(false) }
+// AllowWork lets a link from Peers take work. One that was found good spares that work a dial and its Vet.
+func (l *Link) AllowWork() { l.probesOnly.Store(false) }

@@ -8,7 +8,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/identity"
 )
 
-// Ready returns the upstreams that passed their latest check.
+// Ready returns the upstreams that passed their latest health check.
 func (p *Pool) Ready() []*Upstream {
 	return slices.DeleteFunc(slices.Clone(p.upstreams), func(u *Upstream) bool { return !u.ready() })
 }
@@ -29,7 +29,7 @@ func (u *Upstream) Link(ctx context.Context, req *Request) (*Link, error) {
 func (l *Link) Probes(credential identity.Credential) bool {
 	config := &l.upstream.pool.dialer.config
 	return l.Carries(&Request{Credential: credential}) ||
-		credential.IsOwn() && l.lane.proven && !config.HasCertAuth() && !config.HasCertCallback()
+		credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback()
 }
 
 // Probe is Do for a question about the apiserver at the other end of this very link.

@@ -61,7 +61,7 @@ type Pool struct {
 	upstreams []*Upstream
 	shared    bool // one address, perhaps a balancer's
 	hedges    hedgeBudget
-	scouts    scouts
+	peerLinks peerLinks
 
 	ctx  context.Context // ends with Run; dials outlive the requests that start them
 	stop context.CancelFunc
@@ -82,7 +82,7 @@ func New(options Options) (*Pool, error) {
 		}
 		if !slices.ContainsFunc(p.upstreams, func(u *Upstream) bool { return u.url.String() == parsed.String() }) {
 			p.upstreams = append(p.upstreams, &Upstream{
-				pool: p, url: parsed, dialing: map[lane]*dial{}, lagging: map[schema.GroupResource]lag{},
+				pool: p, url: parsed, dialing: map[class]*dial{}, lagging: map[schema.GroupResource]lag{},
 			})
 		}
 	}
@@ -100,7 +100,7 @@ func (p *Pool) Run(ctx context.Context) {
 	monitors.Wait()
 	p.stop()
 	for _, u := range p.upstreams {
-		u.sweep(true)
+		u.closeUnused(true)
 	}
 }
 

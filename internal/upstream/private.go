@@ -11,7 +11,7 @@ func (p *Pool) All() []*Upstream { return slices.Clone(p.upstreams) }
 
 // DialPrivate makes a link, fit for req, that the pool gives to nobody else. The caller must call done.
 func (u *Upstream) DialPrivate(ctx context.Context, req *Request) (link *Link, done func(), err error) {
-	if link, err = u.connect(ctx, laneOf(req)); err != nil {
+	if link, err = u.connect(ctx, classOf(req)); err != nil {
 		return nil, nil, err
 	}
 	return link, func() { _ = link.conn.Close() }, nil

@@ -16,8 +16,8 @@ const (
 	freeHedgeAfter = time.Second
 	// spareHedges follow a route's attempts behind a single address, where every one of those may have led to the same apiserver.
 	spareHedges = 8
-	// strandedAfter is how long a read waits when no upstream is healthy.
-	strandedAfter = 5 * time.Second
+	// unhealthyWait is how long a read waits when no upstream is healthy.
+	unhealthyWait = 5 * time.Second
 	// readTimeout is a little over the apiserver's own, whose answer is the better one.
 	readTimeout = 65 * time.Second
 )
@@ -26,7 +26,7 @@ const (
 // upstream, and so does slowness, beside the first. If every upstream answers
 // with a server error, the first such answer is returned.
 func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(retryFor)
 	for {
 		read := read{round: round{route: p.Route(req, nil)}, pool: p, req: req, began: time.Now()}
 		resp, err := read.answer(ctx)
@@ -72,7 +72,7 @@ func (*read) nextHedge() time.Duration { return hedgeAfter/2 + rand.N(hedgeAfter
 func (r *read) hedge(ctx context.Context) error {
 	waited, spare := time.Since(r.began), r.route.Left() == 0
 	switch {
-	case waited > readTimeout, waited > strandedAfter && !r.pool.Healthy():
+	case waited > readTimeout, waited > unhealthyWait && !r.pool.Healthy():
 		return errNoAnswer
 	case spare && (!r.pool.shared || r.started >= sharedAttempts+spareHedges), r.hold.taken():
 		return nil

@@ -94,7 +94,7 @@ func (r *Route) attempt(ctx context.Context, u *Upstream, using func(*Link)) (*R
 			return nil, unsent{err, Failed}
 		case !unprocessed(err) || r.req.Stream != nil && !errors.Is(err, errUnavailable):
 			if link.Closed() && !r.pool.shared {
-				// It may come back before the next check, and not be ready.
+				// It may come back before the next health check, and not be ready.
 				u.markUnready(err)
 			}
 			return nil, err

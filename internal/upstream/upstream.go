@@ -18,8 +18,8 @@ import (
 const (
 	// idleTimeout is how long an unused link is kept.
 	idleTimeout = 90 * time.Second
-	// retiredTimeout leaves a scout or a retired link open for the probes that are about to use it.
-	retiredTimeout = scoutLife + time.Second
+	// retiredTimeout leaves a link from Peers, or a retired one, open for the probes that are about to use it.
+	retiredTimeout = peerLinkLife + time.Second
 	// lagMemory is how long an upstream is avoided after it was last seen to lag.
 	lagMemory = 10 * time.Second
 )
@@ -31,14 +31,14 @@ type Upstream struct {
 
 	mu      sync.Mutex
 	links   []*Link
-	dialing map[lane]*dial
+	dialing map[class]*dial
 	lagging map[schema.GroupResource]lag
 	health  health
 }
 
 type lag struct{ since, seen time.Time }
 
-// A dial is a connection being made, which all the requests of its lane wait for.
+// A dial is a connection being made, which all the requests of its class wait for.
 type dial struct {
 	began time.Time
 	done  chan struct{}
@@ -97,13 +97,13 @@ func (u *Upstream) reserve(ctx context.Context, req *Request, skip []*Link) (*Li
 }
 
 func (u *Upstream) reserveOrDial(req *Request, skip []*Link) (*Link, *dial) {
-	want := laneOf(req)
+	want := classOf(req)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, link := range u.links {
 		// When nothing at the address is ready, an unready link is as good as a new one.
 		passOver := link.unready.Load() && u.health.ready && u.pool.shared
-		if link.lane == want && !passOver && !slices.Contains(skip, link) && link.reserve(req) {
+		if link.class == want && !passOver && !slices.Contains(skip, link) && link.reserve(req) {
 			return link, nil
 		}
 	}
@@ -126,29 +126,29 @@ func (u *Upstream) reserveOrDial(req *Request, skip []*Link) (*Link, *dial) {
 	return nil, pending
 }
 
-// dial makes a link in the lane of req.
+// dial makes a link in the class of req.
 func (u *Upstream) dial(ctx context.Context, req *Request) (*Link, error) {
-	link, err := u.connect(ctx, laneOf(req))
+	link, err := u.connect(ctx, classOf(req))
 	if err != nil {
 		return nil, err
 	}
 	// A balancer may lead to an apiserver that is starting, whose 403 and 404
 	// are not to be believed. An unproven request would retire the link.
-	if u.pool.shared && link.lane.proven {
-		ctx, cancel := context.WithTimeout(ctx, greetTimeout)
+	if u.pool.shared && link.class.proven {
+		ctx, cancel := context.WithTimeout(ctx, newLinkTimeout)
 		defer cancel()
 		code, err := link.get(ctx, req, readyz)
 		link.unready.Store(err == nil && code >= http.StatusInternalServerError)
 	}
-	u.adopt(link)
+	u.add(link)
 	return link, nil
 }
 
-func (u *Upstream) connect(ctx context.Context, lane lane) (*Link, error) {
-	link := &Link{upstream: u, lane: lane, dialed: time.Now()}
+func (u *Upstream) connect(ctx context.Context, class class) (*Link, error) {
+	link := &Link{upstream: u, class: class, dialed: time.Now()}
 	link.used.Store(link.dialed.Unix())
-	transport, err := u.pool.dialer.transport(lane.own)
-	if err == nil && lane.own {
+	transport, err := u.pool.dialer.transport(class.own)
+	if err == nil && class.own {
 		link.certificate, err = u.pool.dialer.certificate()
 	}
 	if err != nil {
@@ -163,8 +163,8 @@ func (u *Upstream) connect(ctx context.Context, lane lane) (*Link, error) {
 	return link, nil
 }
 
-// adopt makes a link available to requests, and has it closed in the end.
-func (u *Upstream) adopt(link *Link) {
+// add makes a link available to requests, and has it closed in the end.
+func (u *Upstream) add(link *Link) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.pool.ctx.Err() != nil {
@@ -174,22 +174,22 @@ func (u *Upstream) adopt(link *Link) {
 	u.links = append(slices.DeleteFunc(u.links, (*Link).Closed), link)
 }
 
-// sweep closes the links that are no longer needed, or all of them.
-func (u *Upstream) sweep(all bool) {
+// closeUnused closes the links that are no longer needed, or all of them.
+func (u *Upstream) closeUnused(all bool) {
 	certificate, certificateErr := u.pool.dialer.certificate()
 	u.mu.Lock()
-	var spent []*Link
+	var unused []*Link
 	u.links = slices.DeleteFunc(u.links, func(link *Link) bool {
-		if link.lane.own && certificateErr == nil && link.certificate != certificate {
+		if link.class.own && certificateErr == nil && link.certificate != certificate {
 			link.Retire()
 		}
 		keep := idleTimeout
-		if link.retired.Load() || link.scout.Load() || link.unready.Load() || link.conn.Available() == 0 {
+		if link.retired.Load() || link.probesOnly.Load() || link.unready.Load() || link.conn.Available() == 0 {
 			keep = retiredTimeout
 		}
 		// Reservations are made under u.mu, so none can come between this test and the removal.
 		if all || link.Closed() || link.conn.InFlight() == 0 && time.Since(time.Unix(link.used.Load(), 0)) > keep {
-			spent = append(spent, link)
+			unused = append(unused, link)
 			return true
 		}
 		return false
@@ -200,7 +200,7 @@ func (u *Upstream) sweep(all bool) {
 		}
 	}
 	u.mu.Unlock()
-	for _, link := range spent {
+	for _, link := range unused {
 		_ = link.conn.Close()
 	}
 }

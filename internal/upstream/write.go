@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// patience is how long a request waits for an upstream when every one fails at once.
-	patience = time.Second
+	// retryFor is how long a request waits for an upstream when every one fails at once.
+	retryFor = time.Second
 	// retryPause separates two rounds over the upstreams.
 	retryPause = 200 * time.Millisecond
 )
@@ -22,7 +22,7 @@ const (
 // while the request has provably not been processed. If the outcome is unknown
 // the error carries no Retry-After, which would make client-go send it again.
 func (p *Pool) Write(ctx context.Context, req *Request) (*Response, error) {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(retryFor)
 	for route := p.Route(req, nil); ; {
 		u := route.take()
 		resp, err := route.attempt(ctx, u, nil)

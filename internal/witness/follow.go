@@ -32,9 +32,9 @@ type State struct {
 
 // Follow watches a collection from a state on, until Close or until etcd is lost.
 //
-// A witness of the wrong etcd, or of the wrong keys, would swear for ever that nothing has changed.
+// A witness of the wrong etcd, or of the wrong keys, would say for ever that nothing has changed.
 // So it starts only if etcd holds exactly that state. The context bounds this check alone.
-func (w *Witness) Follow(ctx context.Context, c Collection, state State) (*Trail, error) {
+func (w *Witness) Follow(ctx context.Context, c Collection, state State) (*Watch, error) {
 	if state.Objects == 0 {
 		return nil, ErrEmpty
 	}
@@ -44,14 +44,14 @@ func (w *Witness) Follow(ctx context.Context, c Collection, state State) (*Trail
 		prefix += c.Namespace + "/"
 	}
 	// The stream opens first, so that it is lost if etcd restarts after the comparison.
-	trail, err := w.open(ctx, prefix, state.Revision)
+	watch, err := w.open(ctx, prefix, state.Revision)
 	if err == nil {
 		if err = w.compare(ctx, directory, prefix, state); err != nil {
-			trail.Close()
+			watch.Close()
 			return nil, err
 		}
 	}
-	return trail, err
+	return watch, err
 }
 
 func (w *Witness) compare(ctx context.Context, directory, prefix string, state State) error {
@@ -78,7 +78,7 @@ func (w *Witness) compare(ctx context.Context, directory, prefix string, state S
 
 // open starts a watch on a stream of its own. clientv3's Watcher is not used because it resumes
 // without a word, and after a restore a resumed watch skips writes.
-func (w *Witness) open(ctx context.Context, prefix string, from consistency.Revision) (*Trail, error) {
+func (w *Witness) open(ctx context.Context, prefix string, from consistency.Revision) (*Watch, error) {
 	life, cancel := context.WithCancel(clientv3.WithRequireLeader(w.client.Ctx()))
 	defer context.AfterFunc(ctx, cancel)()
 	stream, err := etcdserverpb.NewWatchClient(w.client.ActiveConnection()).Watch(life)
@@ -94,5 +94,5 @@ func (w *Witness) open(ctx context.Context, prefix string, from consistency.Revi
 		cancel()
 		return nil, fmt.Errorf("watching %s in etcd: %w", prefix, err)
 	}
-	return newTrail(w.client, stream, cancel, prefix, from), nil
+	return newWatch(w.client, stream, cancel, prefix, from), nil
 }

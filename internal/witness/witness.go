@@ -56,7 +56,7 @@ func New(config Config) (*Witness, error) {
 	return &Witness{client: client, prefix: cmp.Or(config.Prefix, "/registry")}, nil
 }
 
-// Close ends the connection, and with it every Trail.
+// Close ends the connection, and with it every Watch.
 func (w *Witness) Close() error { return w.client.Close() }
 
 // A Collection is one resource, in one namespace or in all.

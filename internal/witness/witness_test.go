@@ -48,32 +48,32 @@ func TestWitness(t *testing.T) {
 		}
 	})
 
-	trail := must(w.Follow(ctx, services, state))
-	defer trail.Close()
-	testifies := func(t *testing.T, want witness.Testimony) {
+	watch := must(w.Follow(ctx, services, state))
+	defer watch.Close()
+	reports := func(t *testing.T, want witness.Progress) {
 		t.Helper()
-		if got := must(trail.Testify(ctx)); got != want {
+		if got := must(watch.Progress(ctx)); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	}
 	t.Run("tells the last write to the collection", func(t *testing.T) {
-		testifies(t, witness.Testimony{Revision: state.Revision})
-		testifies(t, witness.Testimony{Revision: put("services/specs/n2/a")})
+		reports(t, witness.Progress{Revision: state.Revision})
+		reports(t, witness.Progress{Revision: put("services/specs/n2/a")})
 		for range 100 {
 			written := put("services/specs/n/b")
-			testifies(t, witness.Testimony{Revision: put("pods/n/a"), LastWrite: written, Writes: 1})
+			reports(t, witness.Progress{Revision: put("pods/n/a"), LastWrite: written, Writes: 1})
 		}
 	})
 	t.Run("counts writes that share a revision", func(t *testing.T) {
 		deleted := consistency.Revision(must(etcd.Client.Delete(ctx, "/registry/services/", clientv3.WithPrefix())).Header.Revision)
-		testifies(t, witness.Testimony{Revision: deleted, LastWrite: deleted, Writes: 2})
+		reports(t, witness.Progress{Revision: deleted, LastWrite: deleted, Writes: 2})
 	})
 	t.Run("starts afresh after losing etcd", func(t *testing.T) {
 		if err := etcd.Restart(ctx); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := trail.Testify(ctx); err == nil {
-			t.Fatal("the trail went on")
+		if _, err := watch.Progress(ctx); err == nil {
+			t.Fatal("the watch went on")
 		}
 		if err := process.Poll(ctx, func(ctx context.Context) error {
 			again, err := w.Follow(ctx, services, state)

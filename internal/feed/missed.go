@@ -14,44 +14,44 @@ import (
 )
 
 const (
-	// maxGlances keeps one resource's short watches within the 100 streams of a connection.
-	maxGlances = 32
+	// maxEventProbes keeps one resource's short watches within the 100 streams of a connection.
+	maxEventProbes = 32
 	// ownRetry is how long pawl's own credential rests after it failed to watch a resource.
 	ownRetry = 10 * time.Minute
 )
 
-// A lookout looks for events in one scope, after a revision.
-type lookout struct {
+// An eventProbe looks for events in one scope, after a revision.
+type eventProbe struct {
 	prober
 	from consistency.Revision
 	// wide is set if it covers all namespaces with pawl's own credential.
 	wide bool
 }
 
-// lookouts returns as few as cover the members that may lack something between have and a peer.
-func (g *group) lookouts(c cohort, have consistency.Revision, best peer) []lookout {
-	scopes := map[upstream.Scope]lookout{}
+// eventProbes returns as few as cover the members that may lack something between have and a peer.
+func (g *group) eventProbes(c feedSet, have consistency.Revision, best peer) []eventProbe {
+	scopes := map[upstream.Scope]eventProbe{}
 	oldest := best.revision
 	for _, m := range c {
 		from := max(m.cleared(), have)
 		if other, ok := scopes[m.spec.Scope]; from < best.revision && m.ctx.Err() == nil && (!ok || from < other.from) {
-			scopes[m.spec.Scope], oldest = lookout{prober: m.prober(), from: from}, min(oldest, from)
+			scopes[m.spec.Scope], oldest = eventProbe{prober: m.prober(), from: from}, min(oldest, from)
 		}
 	}
 	each := slices.Collect(maps.Values(scopes))
-	if i := slices.IndexFunc(each, func(l lookout) bool { return l.scope.Namespace == "" && l.scope.Name == "" }); i >= 0 {
-		return []lookout{{prober: each[i].prober, from: oldest}}
+	if i := slices.IndexFunc(each, func(l eventProbe) bool { return l.scope.Namespace == "" && l.scope.Name == "" }); i >= 0 {
+		return []eventProbe{{prober: each[i].prober, from: oldest}}
 	}
 	if len(each) > 1 && int64(g.tracker.now()) > g.narrowUntil.Load() {
 		own := prober{ctx: each[0].ctx, group: g, scope: upstream.Scope{Resource: each[0].scope.Resource}, credential: identity.Own()}
-		return []lookout{{prober: own, from: oldest, wide: true}}
+		return []eventProbe{{prober: own, from: oldest, wide: true}}
 	}
 	return each
 }
 
 // look leaves out events that are newer than the peer's probe: they have had no time to arrive.
-func (l lookout) look(best peer) (glimpse, error) {
-	seen, err := l.glance(best, l.from)
+func (l eventProbe) look(best peer) (watchResult, error) {
+	seen, err := l.shortWatch(best, l.from)
 	if err != nil && l.wide && l.ctx.Err() == nil {
 		// Whatever the cause, the callers' credentials will do.
 		l.group.narrowUntil.Store(int64(l.group.tracker.now() + ownRetry))
@@ -62,40 +62,40 @@ func (l lookout) look(best peer) (glimpse, error) {
 	return seen, err
 }
 
-// compare decides whether a cohort lags behind a peer whose history starts too
+// compare decides whether a set lags behind a peer whose history starts too
 // late to say, as after a restart. It returns the revision that is lacking, or 0.
-func (l lookout) compare(c cohort, best peer) (consistency.Revision, error) {
-	theirs, err := l.census(best)
+func (l eventProbe) compare(c feedSet, best peer) (consistency.Revision, error) {
+	theirs, err := l.summarize(best)
 	if err != nil {
 		return 0, err
 	}
-	ours, err := l.census(peer{link: c[0].stream.Link, revision: 1})
+	ours, err := l.summarize(peer{link: c[0].stream.Link, revision: 1})
 	if err != nil || ours == theirs {
 		return 0, err
 	}
 	// A write since the peer's probe also makes them differ.
-	if have, err := c.reach(0); err != nil || have >= best.revision {
+	if have, err := c.refresh(0); err != nil || have >= best.revision {
 		return 0, err
 	}
 	return best.revision, nil
 }
 
 // quiet reports whether one request shows that a peer is ahead only in its revision, and not by an event.
-func (g *group) quiet(c cohort, best peer) bool {
-	lookouts := g.lookouts(c, 0, best)
-	if len(lookouts) != 1 {
+func (g *group) quiet(c feedSet, best peer) bool {
+	eventProbes := g.eventProbes(c, 0, best)
+	if len(eventProbes) != 1 {
 		return false
 	}
-	seen, err := lookouts[0].look(best)
+	seen, err := eventProbes[0].look(best)
 	return err == nil && !seen.expired && seen.event == 0
 }
 
-// firstMissed returns an event after have that a peer holds and the cohort may need, or 0.
-func (g *group) firstMissed(c cohort, best peer, have consistency.Revision) (consistency.Revision, error) {
+// firstMissed returns an event after have that a peer holds and the set may need, or 0.
+func (g *group) firstMissed(c feedSet, best peer, have consistency.Revision) (consistency.Revision, error) {
 	var missed atomic.Uint64
 	var looks errgroup.Group
-	looks.SetLimit(maxGlances)
-	for _, l := range g.lookouts(c, have, best) {
+	looks.SetLimit(maxEventProbes)
+	for _, l := range g.eventProbes(c, have, best) {
 		looks.Go(func() error {
 			if missed.Load() > 0 {
 				return nil

@@ -21,19 +21,19 @@ type member struct {
 func (m member) cleared() consistency.Revision {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return max(m.position.revision, m.vouched, m.stream.cleared)
+	return max(m.position.revision, m.sideBookmark, m.stream.cleared)
 }
 
-// A cohort is feeds of one resource that hang on the same apiserver: on one
+// A feedSet is feeds of one resource that stream from the same apiserver: on one
 // upstream or, behind a single address, on one link.
-type cohort []member
+type feedSet []member
 
-func cohortsOf(feeds []*Feed, shared bool) []cohort {
+func byApiserver(feeds []*Feed, shared bool) []feedSet {
 	type place struct {
 		upstream *upstream.Upstream
 		link     *upstream.Link
 	}
-	cohorts := map[place]cohort{}
+	sets := map[place]feedSet{}
 	for _, f := range feeds {
 		f.mu.Lock()
 		m, movable := member{f, f.stream}, !f.position.lost && f.stream.ctx.Err() == nil
@@ -43,14 +43,14 @@ func cohortsOf(feeds []*Feed, shared bool) []cohort {
 			at.link = m.stream.Link
 		}
 		if movable {
-			cohorts[at] = append(cohorts[at], m)
+			sets[at] = append(sets[at], m)
 		}
 	}
-	return slices.Collect(maps.Values(cohorts))
+	return slices.Collect(maps.Values(sets))
 }
 
 // lender returns a member whose credential may probe.
-func (c cohort) lender() (member, bool) {
+func (c feedSet) lender() (member, bool) {
 	i := slices.IndexFunc(c, func(m member) bool { return !m.stream.refused.Load() && m.ctx.Err() == nil })
 	if i < 0 {
 		return member{}, false
@@ -59,7 +59,7 @@ func (c cohort) lender() (member, bool) {
 }
 
 // heard returns the highest revision that the apiserver has sent to any of the feeds.
-func (c cohort) heard() (heard consistency.Revision) {
+func (c feedSet) heard() (heard consistency.Revision) {
 	for _, m := range c {
 		m.update(func() { heard = max(heard, m.stream.heard) })
 	}
@@ -67,54 +67,54 @@ func (c cohort) heard() (heard consistency.Revision) {
 }
 
 // needs reports whether some feed could be missing an event up to a revision.
-func (c cohort) needs(revision consistency.Revision) bool {
+func (c feedSet) needs(revision consistency.Revision) bool {
 	return slices.ContainsFunc(c, func(m member) bool { return m.cleared() < revision }) && c.heard() < revision
 }
 
-func (c cohort) clear(revision consistency.Revision) {
+func (c feedSet) clear(revision consistency.Revision) {
 	for _, m := range c {
 		m.update(func() { m.stream.cleared = max(m.stream.cleared, revision) })
 	}
 }
 
-// reach returns how far the apiserver's watch cache has come, as prober.reach
+// refresh returns how far the apiserver's watch cache has come, as prober.refresh
 // does. One that does not say has come as far as its feeds show.
-func (c cohort) reach(target consistency.Revision) (consistency.Revision, error) {
+func (c feedSet) refresh(target consistency.Revision) (consistency.Revision, error) {
 	for {
 		m, ok := c.lender()
 		if !ok {
 			return c.heard(), errRefused
 		}
-		have, err := m.reach(target)
+		have, err := m.refresh(target)
 		if !errors.Is(err, errRefused) {
 			return max(have, c.heard()), err
 		}
 		m.stream.refused.Store(true)
 		if errors.Is(err, errUnauthorized) {
 			// The watch could no longer move. It ends now, and its client comes back with a new credential.
-			m.stream.stop(&eviction{reason: Ended})
+			m.stream.stop(&moveError{reason: Ended})
 		}
 	}
 }
 
-func (m member) reach(target consistency.Revision) (consistency.Revision, error) {
+func (m member) refresh(target consistency.Revision) (consistency.Revision, error) {
 	p, link := m.prober(), m.stream.Link
-	have, err := p.reach(link, target)
+	have, err := p.refresh(link, target)
 	if unprobeable(err) && !m.group.tracker.pool.Shared() {
 		if others := p.linksTo(link.Upstream()); len(others) > 0 {
-			return p.reach(others[0], target)
+			return p.refresh(others[0], target)
 		}
 	}
 	return have, err
 }
 
-// await is reach, after a grace in which a healthy apiserver catches up.
-func (c cohort) await(target consistency.Revision) (consistency.Revision, error) {
+// await is refresh, after a grace in which a healthy apiserver catches up.
+func (c feedSet) await(target consistency.Revision) (consistency.Revision, error) {
 	began := time.Now()
-	have, err := c.reach(target)
+	have, err := c.refresh(target)
 	if rest := lagGrace - time.Since(began); have < target && rest > 0 && !errors.Is(err, errInconclusive) {
 		time.Sleep(rest)
-		return c.reach(0)
+		return c.refresh(0)
 	}
 	return have, err
 }

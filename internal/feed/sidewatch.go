@@ -21,20 +21,20 @@ const (
 	bookmarkTries = 5
 )
 
-// A recheck is a side watch: a short one, beside a feed's own stream and from
-// its position. It serves a feed whose bookmark is overdue, and one that is
-// stranded, because a peer's history starts after its position. The stream is
+// A sideWatch is a short watch, beside a feed's own stream and from
+// its position. It serves a feed whose bookmark is overdue, and one that cannot
+// move, because a peer's history starts after its position. The stream is
 // left alone unless the side watch shows what it missed, since an idle
 // resource often has no bookmarks at all.
-type recheck struct {
+type sideWatch struct {
 	member
 	overdue bool
 	// target is how far a watch cache must have come to be worth asking.
 	target consistency.Revision
 }
 
-// horizon returns a revision that the feeds must reach to be able to move to any of the peers, or 0 if they can already.
-func (g *group) horizon(all cohort, peers []peer) consistency.Revision {
+// revisionToMove returns a revision that the feeds must reach to be able to move to any of the peers, or 0 if they can already.
+func (g *group) revisionToMove(all feedSet, peers []peer) consistency.Revision {
 	if len(peers) == 0 {
 		return 0
 	}
@@ -45,119 +45,119 @@ func (g *group) horizon(all cohort, peers []peer) consistency.Revision {
 	}
 	last := slices.MinFunc(all, func(a, b member) int { return cmp.Compare(a.settled(), b.settled()) })
 	var lost atomic.Bool
-	var glances sync.WaitGroup
+	var watches sync.WaitGroup
 	for _, p := range peers {
-		glances.Go(func() {
-			if seen, _ := last.prober().glance(p, last.settled()); seen.expired {
+		watches.Go(func() {
+			if seen, _ := last.prober().shortWatch(p, last.settled()); seen.expired {
 				lost.Store(true)
 			}
 		})
 	}
-	if glances.Wait(); !lost.Load() {
+	if watches.Wait(); !lost.Load() {
 		return 0
 	}
 	g.tracker.historyLost.Store(int64(g.tracker.now()))
 	return newest
 }
 
-// recheck starts the side watches that a cohort needs.
-func (c cohort) recheck(horizon consistency.Revision) {
-	if !slices.ContainsFunc(c, func(m member) bool { return m.overdue() || m.seeking(horizon) }) {
+// startSideWatches starts the side watches that a set needs.
+func (c feedSet) startSideWatches(needed consistency.Revision) {
+	if !slices.ContainsFunc(c, func(m member) bool { return m.overdue() || m.seeking(needed) }) {
 		return
 	}
-	have, err := c.reach(horizon)
+	have, err := c.refresh(needed)
 	for _, m := range c {
-		r, stranded := recheck{member: m, overdue: m.overdue(), target: have}, m.seeking(horizon)
+		r, seeking := sideWatch{member: m, overdue: m.overdue(), target: have}, m.seeking(needed)
 		idle := err == nil && have <= m.fork().whole()
-		if stranded {
-			m.update(func() { m.attempts.add(horizon, idle) })
+		if seeking {
+			m.update(func() { m.attempts.add(needed, idle) })
 		}
 		switch {
 		case idle:
 			// There is nothing that the stream could have missed, and no bookmark to be had.
-			m.checked.Store(int64(m.group.tracker.now()))
-		case (stranded || r.overdue) && m.rechecking.CompareAndSwap(false, true):
+			m.confirmed.Store(int64(m.group.tracker.now()))
+		case (seeking || r.overdue) && m.sideWatching.CompareAndSwap(false, true):
 			go r.run()
 		}
 	}
 }
 
-// attempts are a stranded feed's, since it last came further.
+// attempts are the side watches of a feed that cannot move, since it last came further.
 type attempts struct {
 	count int
-	// idleAt is the horizon of the last one, if that found the watch cache no further than the feed.
+	// idleAt is the revision needed at the last one, if that found the watch cache no further than the feed.
 	idleAt consistency.Revision
 }
 
-func (a *attempts) add(horizon consistency.Revision, idle bool) {
+func (a *attempts) add(needed consistency.Revision, idle bool) {
 	if idle {
-		a.idleAt = horizon
+		a.idleAt = needed
 	} else if a.idleAt > 0 {
 		*a = attempts{}
 	}
 	a.count++
 }
 
-// seeking reports whether the feed is short of a horizon, and a side watch may yet get it there.
-func (f *Feed) seeking(horizon consistency.Revision) bool {
+// seeking reports whether the feed is short of a revision, and a side watch may yet get it there.
+func (f *Feed) seeking(needed consistency.Revision) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	hopeful := f.attempts.count < bookmarkTries || f.attempts.idleAt > 0 && f.attempts.idleAt < horizon
-	return hopeful && max(f.position.revision, f.vouched) < horizon && !f.rechecking.Load()
+	worthTrying := f.attempts.count < bookmarkTries || f.attempts.idleAt > 0 && f.attempts.idleAt < needed
+	return worthTrying && max(f.position.revision, f.sideBookmark) < needed && !f.sideWatching.Load()
 }
 
-// overdue reports whether the feed has waited long, without a word and without a check.
+// overdue reports whether the feed has waited long, without an event and without being found to miss none.
 func (f *Feed) overdue() bool {
 	waiting := f.waiting.Load()
-	return waiting > 0 && !f.rechecking.Load() && f.group.tracker.now()-time.Duration(max(waiting, f.checked.Load())) > overdueAfter
+	return waiting > 0 && !f.sideWatching.Load() && f.group.tracker.now()-time.Duration(max(waiting, f.confirmed.Load())) > overdueAfter
 }
 
 // settled returns the revision that the feed has come to, by its stream or by a side watch.
 func (f *Feed) settled() consistency.Revision {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return max(f.position.revision, f.vouched)
+	return max(f.position.revision, f.sideBookmark)
 }
 
 func (f *Feed) fork() *position {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.position.fork(f.vouched)
+	return f.position.fork(f.sideBookmark)
 }
 
 // run ends with the feed at the latest.
-func (r recheck) run() {
-	defer r.rechecking.Store(false)
+func (r sideWatch) run() {
+	defer r.sideWatching.Store(false)
 	tracker := r.group.tracker
-	if tracker.rechecks.Acquire(r.ctx, 1) != nil {
+	if tracker.sideWatches.Acquire(r.ctx, 1) != nil {
 		return
 	}
-	defer tracker.rechecks.Release(1)
+	defer tracker.sideWatches.Release(1)
 
 	began, waiting := tracker.now(), r.waiting.Load()
-	seen, answered := r.sideWatch()
+	seen, answered := r.ask()
 	if answered {
-		r.checked.Store(int64(began))
+		r.confirmed.Store(int64(began))
 	}
 	switch {
 	case seen.bookmark > 0:
-		// Only a bookmark vouches. A side watch that merely showed nothing may have been cut short, or silent itself.
-		r.update(func() { r.vouched, r.attempts = max(r.vouched, seen.bookmark), attempts{} })
+		// Only a bookmark counts. A side watch that merely showed nothing may have been cut short, or silent itself.
+		r.update(func() { r.sideBookmark, r.attempts = max(r.sideBookmark, seen.bookmark), attempts{} })
 	case !r.overdue || waiting == 0:
 	// Where bookmarks never come, as for Events, an idle position expires under a good stream.
 	case seen.event > 0, seen.expired && r.stream.bookmarked.Load():
 		if sleep(r.ctx, lagGrace) && r.waiting.Load() == waiting {
-			r.stream.stop(&eviction{reason: Silent, missed: seen.event})
+			r.stream.stop(&moveError{reason: Silent, missed: seen.event})
 		}
 	}
 }
 
-// sideWatch asks one upstream after another, until one has the history.
-func (r recheck) sideWatch() (seen glimpse, answered bool) {
+// ask tries one upstream after another, until one has the history.
+func (r sideWatch) ask() (seen watchResult, answered bool) {
 	at, spec := r.fork(), r.spec
 	spec.Header = metadataOnly
 	spec.Vet = func(ctx context.Context, link *upstream.Link) error {
-		if have, err := r.prober().reach(link, r.target); err == nil && have < r.target {
+		if have, err := r.prober().refresh(link, r.target); err == nil && have < r.target {
 			return errInconclusive
 		}
 		return r.spec.vet(ctx, link)
@@ -167,20 +167,20 @@ func (r recheck) sideWatch() (seen glimpse, answered bool) {
 	for route := tracker.pool.Route(spec.Request(at.whole(), bookmarkTimeout), nil); route.Left() > 0 && r.ctx.Err() == nil; {
 		ctx, cancel := context.WithTimeout(r.ctx, bookmarkTimeout+2*probeTimeout)
 		resp, err := route.Next(ctx)
-		var news glimpse
+		var result watchResult
 		if err == nil {
 			at.resume()
-			news, err = firstNews(resp, *at)
+			result, err = firstPast(resp, *at)
 		}
 		cancel()
 		switch {
-		case err == nil && !news.expired:
+		case err == nil && !result.expired:
 			for _, link := range lacking {
-				tracker.shun(link)
+				tracker.retire(link)
 			}
-			return news, true
+			return result, true
 		case err == nil:
-			seen, lacking = news, append(lacking, resp.Link)
+			seen, lacking = result, append(lacking, resp.Link)
 		case resp != nil:
 			// Asking again soon would only add to the refusals.
 			return seen, true
