@@ -82,11 +82,17 @@ type Config struct {
 
 // complete returns c with its defaults filled in.
 func (c Config) complete() (Config, error) {
-	if c.Cluster == nil {
+	switch {
+	case c.Cluster == nil:
 		return c, errors.New("no cluster is configured; set Config.Cluster")
-	}
-	if c.AuthorizationTTL < 0 || c.DrainPeriod < 0 {
+	case c.AuthorizationTTL < 0 || c.DrainPeriod < 0:
 		return c, fmt.Errorf("the authorization TTL (%s) and the drain period (%s) cannot be negative", c.AuthorizationTTL, c.DrainPeriod)
+	case c.CacheMemory < 0:
+		return c, fmt.Errorf("--cache-memory cannot be negative (%d); use --cache=none for no cache", c.CacheMemory)
+	case c.MaxStaleness < 0:
+		return c, fmt.Errorf("--max-staleness cannot be negative (%s); use --reads=linearizable for no staleness", c.MaxStaleness)
+	case len(c.EtcdEndpoints) == 0 && c.EtcdCAFile+c.EtcdCertFile+c.EtcdKeyFile != "":
+		return c, errors.New("certificates for etcd are given, but not its address; add --etcd-endpoints")
 	}
 	if len(c.Upstreams) == 0 {
 		c.Upstreams = []string{c.Cluster.Host}
@@ -95,6 +101,8 @@ func (c Config) complete() (Config, error) {
 	c.GRPCListen = cmp.Or(c.GRPCListen, "127.0.0.1:6445")
 	c.MetricsListen = cmp.Or(c.MetricsListen, "127.0.0.1:6446")
 	c.AuthorizationTTL = cmp.Or(c.AuthorizationTTL, 5*time.Second)
+	c.CacheMemory = cmp.Or(c.CacheMemory, 512<<20)
+	c.MaxStaleness = cmp.Or(c.MaxStaleness, 5*time.Second)
 	c.DrainPeriod = cmp.Or(c.DrainPeriod, 5*time.Second)
 	c.Log = cmp.Or(c.Log, slog.Default())
 	return c, nil

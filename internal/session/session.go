@@ -17,10 +17,14 @@ const (
 	maxUserAgent = 256  // bytes kept
 )
 
+// Counts are totals of reads, as Info describes them.
+type Counts struct {
+	Reads, Upgraded, WouldUpgrade, Stale atomic.Uint64
+}
+
 // A Session is one authenticated user, over all its connections and credentials.
 type Session struct {
-	// Counts of the session's reads, kept by the proxy.
-	Reads, Upgraded, WouldUpgrade, Stale atomic.Uint64
+	Counts
 
 	user string
 
@@ -30,13 +34,13 @@ type Session struct {
 	weight   int // its floors when it became idle
 
 	mu        sync.Mutex
-	floors    map[schema.GroupResource]*floor
+	floors    map[schema.GroupResource]*entry
 	userAgent string
 	lastSeen  time.Time
 }
 
-// A floor is guarded by its session's lock.
-type floor struct {
+// An entry is one resource's floor. It is guarded by its session's lock.
+type entry struct {
 	consistency.Floor
 	forgotten bool
 }
@@ -64,14 +68,14 @@ func (s *Session) Touch(userAgent string, now time.Time) {
 	s.lastSeen = now
 }
 
-// floor returns the resource's current floor. The caller holds s.mu.
-func (s *Session) floor(resource schema.GroupResource) *floor {
+// entry returns the resource's current floor. The caller holds s.mu.
+func (s *Session) entry(resource schema.GroupResource) *entry {
 	f := s.floors[resource]
 	if f == nil {
 		if len(s.floors) >= maxFloors {
 			s.forgetLocked(func(schema.GroupResource) bool { return true })
 		}
-		f = &floor{}
+		f = &entry{}
 		s.floors[resource] = f
 	}
 	return f

@@ -17,14 +17,14 @@ var (
 
 // settle makes a first read on conn, answered by a quorum list at a revision.
 func settle(s *Session, conn *Conn, resource schema.GroupResource, revision consistency.Revision) {
-	view := s.View(resource)
-	view.Read(conn, time.Now().Add(-time.Second))
-	view.Settle(revision, time.Now().Add(-time.Millisecond))
+	floor := s.Floor(resource)
+	floor.Read(conn, time.Now().Add(-time.Second))
+	floor.Settle(revision, time.Now().Add(-time.Millisecond))
 }
 
 func expect(t *testing.T, s *Session, conn *Conn, resource schema.GroupResource, want consistency.Seen) {
 	t.Helper()
-	if got := s.View(resource).Read(conn, time.Now()); got != want {
+	if got := s.Floor(resource).Read(conn, time.Now()); got != want {
 		t.Errorf("%s has seen %+v of %s, want %+v", s.user, got, resource, want)
 	}
 }
@@ -61,7 +61,7 @@ func TestARequestFromBeforeAResetCannotRaiseTheNewFloor(t *testing.T) {
 	s := table.Acquire("operator")
 	settle(s, conn, pods, 900)
 	settle(s, conn, widgets, 900)
-	open := s.View(pods)
+	open := s.Floor(pods)
 
 	table.Reset(func(resource schema.GroupResource) bool { return resource == pods })
 	settle(s, conn, pods, 5)
@@ -77,7 +77,7 @@ func TestARequestFromBeforeAResetCannotRaiseTheNewFloor(t *testing.T) {
 func TestInventedResourcesCannotGrowASessionOrAConnection(t *testing.T) {
 	s, conn := NewTable(1).Acquire("tenant"), new(Conn)
 	for i := range 3 * maxFloors {
-		s.View(schema.GroupResource{Resource: strconv.Itoa(i)}).Read(conn, time.Now())
+		s.Floor(schema.GroupResource{Resource: strconv.Itoa(i)}).Read(conn, time.Now())
 	}
 	if len(s.floors) > maxFloors || len(conn.earliest) > maxMarks {
 		t.Errorf("%d floors and %d marks are kept", len(s.floors), len(conn.earliest))
@@ -90,7 +90,7 @@ func TestManyUsersInventingResourcesCannotGrowTheTable(t *testing.T) {
 	for user := range size {
 		s := table.Acquire(strconv.Itoa(user))
 		for i := range each {
-			s.View(schema.GroupResource{Resource: strconv.Itoa(i)})
+			s.Floor(schema.GroupResource{Resource: strconv.Itoa(i)})
 		}
 		table.Release(s)
 		table.Release(table.Acquire(s.user))
@@ -101,9 +101,9 @@ func TestManyUsersInventingResourcesCannotGrowTheTable(t *testing.T) {
 }
 
 func TestWithoutASessionEveryReadIsAFirstRead(t *testing.T) {
-	var view View
-	view.Settle(7, time.Now().Add(time.Hour))
-	if got := view.Read(new(Conn), time.Now()); got != (consistency.Seen{First: true}) {
+	var floor Floor
+	floor.Settle(7, time.Now().Add(time.Hour))
+	if got := floor.Read(new(Conn), time.Now()); got != (consistency.Seen{First: true}) {
 		t.Errorf("seen %+v", got)
 	}
 }

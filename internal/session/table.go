@@ -7,6 +7,7 @@ package session
 import (
 	"cmp"
 	"container/list"
+	"maps"
 	"slices"
 	"sync"
 
@@ -38,7 +39,7 @@ func (t *Table) Acquire(user string) *Session {
 	defer t.mu.Unlock()
 	s := t.sessions[user]
 	if s == nil {
-		s = &Session{user: user, floors: map[schema.GroupResource]*floor{}}
+		s = &Session{user: user, floors: map[schema.GroupResource]*entry{}}
 		t.sessions[user] = s
 	}
 	if s.idle != nil {
@@ -92,6 +93,16 @@ func (t *Table) List() []Info {
 	}
 	slices.SortFunc(infos, func(a, b Info) int { return cmp.Compare(a.User, b.User) })
 	return infos
+}
+
+// Users names the sessions that have seen any of the matching resources.
+func (t *Table) Users(match func(schema.GroupResource) bool) (users []string) {
+	for _, info := range t.List() {
+		if slices.ContainsFunc(slices.Collect(maps.Keys(info.Floors)), match) {
+			users = append(users, info.User)
+		}
+	}
+	return users
 }
 
 func (t *Table) all() []*Session {

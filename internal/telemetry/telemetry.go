@@ -75,8 +75,8 @@ func (t *Telemetry) Close(ctx context.Context) error {
 func (t *Telemetry) Handler(ready func() error, profiling bool) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(t.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	mux.Handle("GET /livez", probe(func() error { return nil }))
-	mux.Handle("GET /readyz", probe(ready))
+	mux.Handle("GET /livez", healthHandler(func() error { return nil }))
+	mux.Handle("GET /readyz", healthHandler(ready))
 	if profiling {
 		mux.HandleFunc("/debug/pprof/", pprof.Index)
 		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
@@ -86,9 +86,9 @@ func (t *Telemetry) Handler(ready func() error, profiling bool) http.Handler {
 	return mux
 }
 
-func probe(check func() error) http.HandlerFunc {
+func healthHandler(problem func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		if err := check(); err != nil {
+		if err := problem(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}

@@ -1,0 +1,128 @@
+// Package cachesource connects the cache to the cluster: it makes the cache's own reads, and looks up the names in --cache.
+//
+// The guard admits those reads as it does a client's. So they stop at a fence, avoid poisoned apiservers, and add what
+// they see to the ledger.
+package cachesource
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"path"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/cache"
+	"github.com/pawl-proxy/pawl/internal/feed"
+	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
+)
+
+// What a client reads from the cache is recorded as committed, so none of it may be lost history.
+var errTainted = errors.New("the apiserver that answers may hold a lost history")
+
+// A Source is a cache.Source.
+type Source struct {
+	Pool  *upstream.Pool
+	Feeds *feed.Tracker
+	Guard *guard.Guard
+}
+
+func (s Source) admit(ctx context.Context, verb guard.Verb, key cache.Key, name string) (context.Context, *guard.Pass, error) {
+	return s.Guard.Admit(ctx, guard.Request{Verb: verb, Resource: key.Resource, Namespace: key.Namespace, Name: name, Credential: identity.Own()})
+}
+
+func (s Source) client(admission *guard.Pass) apiclient.Client {
+	return apiclient.Client{Pool: s.Pool, Credential: identity.Own(), UserAgent: "pawl-cache", Vet: admission.Vet}
+}
+
+func scopeOf(key cache.Key) upstream.Scope {
+	return upstream.Scope{Resource: key.Resource, Namespace: key.Namespace}
+}
+
+// Get makes a quorum read of a collection or, given a name, of one of its objects.
+func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept string) (*cache.Response, error) {
+	verb := guard.List
+	if name != "" {
+		verb = guard.Get
+	}
+	ctx, admission, err := s.admit(ctx, verb, key, name)
+	if err != nil {
+		return nil, err
+	}
+	req := s.client(admission).Request(&url.URL{Path: path.Join(key.Path(), name), RawQuery: query}, accept)
+	if req.Resource = key.Resource.GroupResource(); name == "" && query == "" {
+		req.Scout = scopeOf(key).Probe(req.Credential).URL
+	}
+	// The cache reads a refusal itself, since it may be in protobuf.
+	resp, err := s.Pool.Read(ctx, req)
+	if err != nil {
+		admission.Close()
+		return nil, err
+	}
+	resp.OnClose(admission.Close)
+	var newest consistency.Revision
+	return &cache.Response{
+		Response: resp.Response,
+		Saw: func(item wire.Meta) {
+			admission.SawObject(item, guard.Current)
+			revision, _ := consistency.ParseRevision(item.ResourceVersion)
+			newest = max(newest, revision)
+		},
+		Listed: func(revision consistency.Revision) error {
+			admission.SawRevision(revision, guard.Current)
+			// If the cache's feed lacks this object, that gets it moved.
+			s.Feeds.Saw(req.Resource, newest)
+			if admission.Tainted() {
+				return errTainted
+			}
+			return admission.Confirm(ctx)
+		},
+	}, nil
+}
+
+// Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
+func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revision, deliver func(wire.Event) error) error {
+	ctx, admission, err := s.admit(ctx, guard.Watch, key, "")
+	if err != nil {
+		return err
+	}
+	defer admission.Close()
+	req := s.client(admission).Request(nil, key.Encoding.ContentType())
+	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: scopeOf(key), Header: req.Header, Credential: req.Credential, Vet: req.Vet}, from)
+	if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
+		_ = refusal.Body.Close()
+		return apierrors.NewGenericServerResponse(refusal.StatusCode, "watch", key.Resource.GroupResource(), "", "", 0, false)
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	for err == nil {
+		err = deliverNext(ctx, f, admission, deliver)
+	}
+	if apierrors.IsResourceExpired(err) {
+		admission.SawTrouble()
+	}
+	return err
+}
+
+// deliverNext delivers one event. Behind a fence it waits, which keeps the cache's copies as they were.
+func deliverNext(ctx context.Context, f *feed.Feed, admission *guard.Pass, deliver func(wire.Event) error) error {
+	event, err := f.Next()
+	if err != nil {
+		return err
+	}
+	if admission.Tainted() {
+		return errTainted
+	}
+	admission.SawEvent(event)
+	revision, _ := consistency.ParseRevision(event.Meta.ResourceVersion)
+	if err := admission.Deliver(ctx, revision); err != nil {
+		return err
+	}
+	return deliver(event)
+}

@@ -1,0 +1,118 @@
+package handler
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/pawl-proxy/pawl/internal/report"
+	"github.com/pawl-proxy/pawl/internal/upstream"
+)
+
+// chunkSize is the unit in which bodies are copied.
+const chunkSize = 64 << 10
+
+// After a failed write a chunk is not put back: the HTTP/2 server may still be reading it.
+var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+// servedHeaders spare each read an allocation. Nothing changes them.
+var servedHeaders = map[string][]string{
+	report.Forwarded: {report.Forwarded}, report.Upgraded: {report.Upgraded}, report.Cached: {report.Cached},
+}
+
+// A response is the way to the client. Every answer goes through it.
+type response struct {
+	http.ResponseWriter
+	x    *exchange
+	code int // 0 until the answer begins
+}
+
+func (r *response) begin(code int) {
+	if r.code != 0 {
+		return
+	}
+	x := r.x
+	if r.code = code; x.outcome.Served != "" {
+		r.Header()["Pawl-Read"] = servedHeaders[x.outcome.Served]
+	}
+	if x.kind == kindWatch {
+		x.h.Report.Read(&x.outcome)
+	}
+}
+
+func (r *response) WriteHeader(code int) {
+	if code >= http.StatusOK {
+		r.begin(code)
+	}
+	r.ResponseWriter.WriteHeader(code)
+}
+
+func (r *response) Write(p []byte) (int, error) {
+	r.begin(http.StatusOK)
+	return r.ResponseWriter.Write(p)
+}
+
+func (r *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(r.ResponseWriter).Hijack()
+	if err == nil {
+		r.begin(http.StatusSwitchingProtocols)
+	}
+	return conn, buffered, err
+}
+
+// Unwrap is for http.ResponseController.
+func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+// start begins the answer with an apiserver's headers.
+func (r *response) start(code int, header http.Header) {
+	r.Header()["Content-Type"] = nil // or net/http would guess one
+	copyEndToEnd(r.Header(), header)
+	if r.x.end == nil {
+		r.x.claim.BoundAnswer()
+	}
+	r.WriteHeader(code)
+}
+
+// relay sends an apiserver's answer on as it is, and closes it.
+func (x *exchange) relay(resp *upstream.Response) error {
+	defer resp.Body.Close()
+	if !resp.Whole {
+		return x.relayPieces(resp, func() {})
+	}
+	if len(resp.Head) > 0 {
+		x.w.Header().Set("Content-Length", strconv.Itoa(len(resp.Head)))
+	}
+	x.w.start(resp.StatusCode, resp.Header)
+	_, _ = x.w.Write(resp.Head) // if the client has gone, there is nobody to tell
+	return nil
+}
+
+// relayPieces sends each piece of an answer on as it arrives, and calls before ahead of each.
+func (x *exchange) relayPieces(resp *upstream.Response, before func()) error {
+	x.w.start(resp.StatusCode, resp.Header)
+	chunk, _ := chunks.Get().(*[chunkSize]byte)
+	for body := resp.Content(); ; {
+		if resp.ContentLength < 0 {
+			if err := http.NewResponseController(&x.w).Flush(); err != nil {
+				return err
+			}
+		}
+		n, err := body.Read(chunk[:])
+		if n > 0 {
+			before()
+			if _, err := x.w.Write(chunk[:n]); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			chunks.Put(chunk)
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/net/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/feed"
+	"github.com/pawl-proxy/pawl/internal/wire"
+)
+
+// stallTimeout is how long a watcher may leave its connection's buffers full.
+// Then it is cut off, and resumes from the last whole event that it has.
+const stallTimeout = 10 * time.Second
+
+// A watcher is the client's end of a watch.
+type watcher struct {
+	x        *exchange
+	encoding wire.Encoding
+	socket   *websocket.Conn // nil over plain HTTP
+	opening  sync.Once       // ends when the client has the state that the watch starts from
+
+	chunk  *[chunkSize]byte // borrowed for buffer while events are queued, so that an idle watcher holds none
+	buffer []byte
+	broken error // the connection failed, or the client stalled
+}
+
+// stream answers a watch with the events that deliver sends. If deliver returns
+// a *errors.StatusError, that is the last event; any other end is a clean one.
+func (x *exchange) stream(header http.Header, encoding wire.Encoding, deliver func(*watcher) error) error {
+	w := &watcher{x: x, encoding: encoding}
+	x.note(fact{kind: watchAccepted})
+	if !wsstream.IsWebSocketRequest(x.r) {
+		x.w.start(http.StatusOK, header)
+		w.run(deliver)
+		return w.broken
+	}
+	handshake := http.Header{"Pawl-Read": {x.outcome.Served}, "Warning": header["Warning"]}
+	websocket.Server{
+		Config: websocket.Config{Header: handshake},
+		Handler: func(socket *websocket.Conn) {
+			w.socket = socket
+			go func() {
+				// Reading answers pings, and notices that the client has gone.
+				_, _ = io.Copy(io.Discard, socket)
+				x.end()
+			}()
+			w.run(deliver)
+			_ = w.withDeadline(socket.Close)
+		},
+		Handshake: func(config *websocket.Config, _ *http.Request) error {
+			config.Protocol = config.Protocol[:min(len(config.Protocol), 1)]
+			return nil
+		},
+	}.ServeHTTP(&x.w, x.r)
+	return nil
+}
+
+func (w *watcher) run(deliver func(*watcher) error) {
+	err := w.flush()
+	if err == nil {
+		err = deliver(w)
+	}
+	var status *apierrors.StatusError
+	if errors.As(context.Cause(w.x.ctx), &status) || errors.As(err, &status) {
+		if status.ErrStatus.Code == http.StatusGone {
+			w.x.note(fact{kind: maybeRestored})
+		}
+		w.add(watch.Error, wire.EncodeStatus(w.encoding, &status.ErrStatus))
+	}
+	_ = w.flush()
+}
+
+// opened says that the client has been sent the state that its watch starts from, at a revision if that is known.
+func (w *watcher) opened(revision consistency.Revision) {
+	if w.broken == nil {
+		w.opening.Do(func() { w.x.note(fact{kind: watchOpened, revision: revision}) })
+	}
+}
+
+// follow goes on from a revision up to which the client has everything. If no apiserver does, it returns otherwise.
+func (w *watcher) follow(from consistency.Revision, otherwise error) error {
+	w.opened(from)
+	f, err := w.x.h.Feeds.Open(w.x.ctx, w.x.feedSpec(), from)
+	if err == nil {
+		defer f.Close()
+		if f.Encoding == w.encoding {
+			return w.deliver(f)
+		}
+	} else if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
+		_ = refusal.Body.Close()
+	}
+	return otherwise
+}
+
+// deliver sends a feed's events until it or the watch ends.
+func (w *watcher) deliver(f *feed.Feed) error {
+	for {
+		event, err := f.Next()
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(w.send(eventRelayed, event), w.flush()); err != nil {
+			return err
+		}
+	}
+}
+
+// send records an event as a fact of a kind, and queues it. flush sends what is queued.
+func (w *watcher) send(kind factKind, event wire.Event) error {
+	if event.Type == watch.Bookmark && !w.x.options.AllowWatchBookmarks {
+		return nil
+	}
+	revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
+	if err := w.x.record(fact{kind: kind, change: event.Type, object: event.Meta, revision: revision}); err != nil {
+		return err
+	}
+	if !ordered {
+		w.x.note(fact{kind: unprotected, reason: opaqueRevision})
+	}
+	w.add(event.Type, event.Object)
+	if len(w.buffer) >= chunkSize/2 {
+		return w.flush()
+	}
+	return w.broken
+}
+
+func (w *watcher) add(change watch.EventType, object []byte) {
+	if w.chunk == nil {
+		w.chunk, _ = chunks.Get().(*[chunkSize]byte)
+		w.buffer = w.chunk[:0]
+	}
+	if w.socket == nil {
+		w.buffer = wire.AppendFrame(w.buffer, w.encoding, change, object)
+		return
+	}
+	// Each event is a message of its own.
+	w.buffer = wire.AppendEvent(w.buffer, w.encoding, change, object)
+	_ = w.flush()
+}
+
+func (w *watcher) flush() error {
+	if w.broken == nil {
+		w.broken = w.withDeadline(w.write)
+	}
+	if w.chunk != nil && w.broken == nil {
+		chunks.Put(w.chunk)
+	}
+	w.chunk, w.buffer = nil, nil
+	return w.broken
+}
+
+func (w *watcher) write() error {
+	switch {
+	case w.socket == nil:
+		if _, err := w.x.w.Write(w.buffer); err != nil {
+			return err
+		}
+		return http.NewResponseController(&w.x.w).Flush()
+	case len(w.buffer) == 0:
+		return nil
+	case w.encoding == wire.JSON:
+		return websocket.Message.Send(w.socket, string(w.buffer))
+	default:
+		return websocket.Message.Send(w.socket, w.buffer)
+	}
+}
+
+func (w *watcher) withDeadline(write func() error) error {
+	setDeadline := http.NewResponseController(&w.x.w).SetWriteDeadline
+	if w.socket != nil {
+		setDeadline = w.socket.SetWriteDeadline
+	}
+	_ = setDeadline(time.Now().Add(stallTimeout))
+	if err := write(); err != nil {
+		return err
+	}
+	// Over HTTP/2 a deadline would end the stream even while it is idle.
+	_ = setDeadline(time.Time{})
+	return nil
+}

@@ -1,0 +1,162 @@
+// Package report says what pawl does. A Reporter is told what happens, and turns it into counts, metrics and events.
+// A Backend answers the gRPC server from the present state. Neither makes a request wait.
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/feed"
+	"github.com/pawl-proxy/pawl/internal/process"
+	"github.com/pawl-proxy/pawl/internal/session"
+	"github.com/pawl-proxy/pawl/internal/telemetry"
+	"github.com/pawl-proxy/pawl/internal/upstream"
+)
+
+// The ways in which a read is served, as the Pawl-Read header and the metrics name them.
+const (
+	Forwarded = "forwarded"
+	Upgraded  = "upgraded"
+	Cached    = "cache"
+)
+
+const upstreamPollInterval = 250 * time.Millisecond
+
+// A Reporter needs its Telemetry before it is told anything.
+type Reporter struct {
+	Telemetry *telemetry.Telemetry
+	Events    admin.Events
+
+	log    *slog.Logger
+	counts counts
+}
+
+// New returns a Reporter that has counted nothing.
+func New(log *slog.Logger) *Reporter {
+	return &Reporter{log: log, counts: counts{unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}}
+}
+
+// An Outcome is what pawl has made of one request so far.
+type Outcome struct {
+	Verb, User string
+	Resource   schema.GroupResource
+	// Served is set for a get, a list or a watch.
+	Served string
+	// In observe mode: the read would not have been forwarded as it was; it was a list below the floor.
+	WouldUpgrade, Stale bool
+	// Session, if set, counts the read too.
+	Session *session.Session
+
+	counted, unprotected bool // so that nothing is said twice
+}
+
+// event says what happened to the request.
+func (o *Outcome) event(kind, happened string) *pawlv1.Event {
+	// The client chose the resource's name, and its length.
+	resource := fmt.Sprintf("%.320s", o.Resource)
+	return &pawlv1.Event{
+		Type: kind, User: o.User, Resource: resource,
+		Message: fmt.Sprintf("a %s of %s by %s %s", o.Verb, resource, cmp.Or(o.User, "an unknown user"), happened),
+	}
+}
+
+// Finished counts a request at its end. A stream has no duration.
+func (r *Reporter) Finished(ctx context.Context, o *Outcome, code int, duration time.Duration) {
+	r.Read(o)
+	r.Telemetry.Record(ctx, telemetry.Request{Verb: o.Verb, Resource: o.Resource, Served: cmp.Or(o.Served, Forwarded), Code: code, Duration: duration})
+}
+
+// Read counts a read before its end, which for a watch may be an hour away.
+func (r *Reporter) Read(o *Outcome) {
+	if o.Served == "" || o.counted {
+		return
+	}
+	o.counted = true
+	if o.addTo(&r.counts.Counts); o.Session != nil {
+		o.addTo(&o.Session.Counts)
+	}
+	switch {
+	case !r.Events.Watched():
+	case o.Served == Upgraded:
+		r.Events.PublishPassing(o.event("ReadUpgraded", "became a quorum read"))
+	case o.WouldUpgrade:
+		r.Events.PublishPassing(o.event("WouldUpgrade", "would have become a quorum read"))
+	}
+	if o.Stale {
+		r.Events.Publish(o.event("StaleRead", "was older than what that user had already seen"))
+	}
+}
+
+// Unprotected counts a request whose answer has no revision that pawl can learn. It may be called again.
+func (r *Reporter) Unprotected(o *Outcome, reason string) {
+	if o.unprotected {
+		return
+	}
+	o.unprotected = true
+	if first := r.counts.addUnprotected(o.Resource.String(), reason); first {
+		r.log.Warn("a request passed unprotected; \"pawl status\" counts further ones", "resource", o.Resource.String(), "reason", reason, "user", o.User)
+		r.Events.Publish(o.event("Unprotected", "passed unprotected ("+reason+")"))
+	}
+}
+
+// Refused tells of a write that was refused for its process's view.
+func (r *Reporter) Refused(o *Outcome, refusal *process.Refusal, write string) {
+	if r.Events.Watched() {
+		event := o.event("WriteRefused", "")
+		event.Incident, event.Message = refusal.Incident, fmt.Sprintf("refused %s: %s", refusal.Process, write)
+		r.Events.PublishPassing(event)
+	}
+}
+
+// Failover tells of a request that left an upstream.
+func (r *Reporter) Failover(from *upstream.Upstream, resource schema.GroupResource, reason upstream.Reason) {
+	r.Telemetry.RecordFailover(from.URL(), string(reason))
+	if r.Events.Watched() {
+		r.Events.PublishPassing(&pawlv1.Event{
+			Type: "Failover", Upstream: from.URL(), Resource: resource.String(),
+			Message: fmt.Sprintf("a request left %s (%s)", from.URL(), reason),
+		})
+	}
+}
+
+// FeedMoved tells of a feed that left an upstream.
+func (r *Reporter) FeedMoved(move feed.Move) {
+	r.counts.addMove(string(move.Reason))
+	if r.Events.Watched() {
+		r.Events.PublishPassing(&pawlv1.Event{
+			Type: "FeedMoved", Upstream: move.From.URL(), Resource: move.Resource.String(),
+			Message: fmt.Sprintf("a watch of %s moved from %s (%s) to %s", move.Resource, move.From.URL(), move.Reason, move.To.URL()),
+		})
+	}
+}
+
+// FollowHealth tells of changes in the upstreams' health until ctx ends.
+func (r *Reporter) FollowHealth(ctx context.Context, pool *upstream.Pool) {
+	wasHealthy := map[string]bool{}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(upstreamPollInterval):
+		}
+		for _, u := range pool.Status() {
+			notAsked := !u.Healthy && u.Problem == ""
+			if was, known := wasHealthy[u.URL]; notAsked || known && was == u.Healthy {
+				continue
+			}
+			wasHealthy[u.URL] = u.Healthy
+			event := &pawlv1.Event{Type: "UpstreamHealthy", Upstream: u.URL, Message: u.URL + " is healthy"}
+			if !u.Healthy {
+				event.Type, event.Message = "UpstreamUnhealthy", u.URL+" is unhealthy: "+u.Problem
+			}
+			r.Events.Publish(event)
+		}
+	}
+}
