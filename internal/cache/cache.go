@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -154,9 +155,5 @@ func (c *Cache) Reset(affected func(schema.GroupResource) bool) {
 func (c *Cache) list() []*Collection {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	all := make([]*Collection, 0, len(c.collections))
-	for _, col := range c.collections {
-		all = append(all, col)
-	}
-	return all
+	return slices.Collect(maps.Values(c.collections))
 }

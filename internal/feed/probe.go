@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -131,11 +132,6 @@ func (p prober) links() []*upstream.Link {
 	return p.group.tracker.pool.Peers(ctx, &upstream.Request{Credential: p.credential})
 }
 
-func (p prober) linksTo(u *upstream.Upstream) (links []*upstream.Link) {
-	for _, link := range p.links() {
-		if link.Upstream() == u {
-			links = append(links, link)
-		}
-	}
-	return links
+func (p prober) linksTo(u *upstream.Upstream) []*upstream.Link {
+	return slices.DeleteFunc(slices.Clone(p.links()), func(link *upstream.Link) bool { return link.Upstream() != u })
 }

@@ -92,7 +92,7 @@ func (f *Feed) resume(cause error) error {
 		return err
 	}
 	if fresh && s.ending == nil {
-		f.group.tracker.moved(Move{Resource: f.group.resource, From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
+		f.group.tracker.onMove(Move{Resource: f.group.resource, From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
 	}
 	return nil
 }
@@ -110,10 +110,13 @@ func why(cause, stopped error) moveError {
 // find goes on with a search until a stream is open.
 func (f *Feed) find(s *search) error {
 	for {
-		if s.route == nil || s.route.Left() == 0 {
-			if err := f.nextRound(s); err != nil {
+		if s.route == nil {
+			f.nextRound(s)
+		} else if s.route.Left() == 0 {
+			if err := f.afterRound(s); err != nil {
 				return err
 			}
+			f.nextRound(s)
 		}
 		if over, err := f.reopen(s); over {
 			return err
@@ -121,13 +124,8 @@ func (f *Feed) find(s *search) error {
 	}
 }
 
-// nextRound starts a round over the upstreams, or says how the feed ends.
-func (f *Feed) nextRound(s *search) error {
-	if s.route != nil {
-		if err := f.afterRound(s); err != nil {
-			return err
-		}
-	}
+// nextRound starts a round over the upstreams.
+func (f *Feed) nextRound(s *search) {
 	f.mu.Lock()
 	f.position.skipTo(f.sideBookmark)
 	from := f.position.resume()
@@ -139,9 +137,9 @@ func (f *Feed) nextRound(s *search) error {
 	}
 	s.rounds++
 	s.route = f.group.tracker.pool.Route(req, s.left)
-	return nil
 }
 
+// afterRound says how the feed ends, or returns nil once it is time for another round.
 func (f *Feed) afterRound(s *search) error {
 	f.mu.Lock()
 	closer := apiclient.Expired(s.ending) && f.position.complete()

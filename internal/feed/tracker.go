@@ -66,7 +66,7 @@ type group struct {
 	written consistency.Revision // the latest event that traffic has shown since the last round
 }
 
-// NewTracker returns a Tracker. onMove, if not nil, is told of each move and must not block.
+// NewTracker returns a Tracker. onMove is told of each move and must not block.
 func NewTracker(pool *upstream.Pool, onMove func(Move)) *Tracker {
 	return &Tracker{
 		pool: pool, onMove: onMove, began: time.Now(), groups: map[schema.GroupResource]*group{},
@@ -161,12 +161,6 @@ func (t *Tracker) retire(link *upstream.Link) {
 
 // now is a monotonic time, above 0, that fits an atomic integer.
 func (t *Tracker) now() time.Duration { return time.Since(t.began) + 1 }
-
-func (t *Tracker) moved(move Move) {
-	if t.onMove != nil {
-		t.onMove(move)
-	}
-}
 
 // sleep reports whether the time passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

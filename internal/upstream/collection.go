@@ -54,8 +54,7 @@ func (s Scope) Probe(credential identity.Credential) *Request {
 	}
 }
 
-// ErrNoRevision reports an answer that is not a list with a decimal revision.
-var ErrNoRevision = errors.New("the answer has no revision")
+var errNoRevision = errors.New("the answer has no revision")
 
 // Encoding returns the encoding of the answer.
 func (r *Response) Encoding() wire.Encoding {
@@ -64,12 +63,9 @@ func (r *Response) Encoding() wire.Encoding {
 
 // ListRevision returns the revision of a list, if its Head states one.
 func (r *Response) ListRevision() (consistency.Revision, error) {
-	if r.StatusCode != http.StatusOK {
-		return 0, ErrNoRevision
-	}
 	head, err := r.Inflate(bytes.NewReader(r.Head))
-	if err != nil {
-		return 0, ErrNoRevision
+	if err != nil || r.StatusCode != http.StatusOK {
+		return 0, errNoRevision
 	}
 	list := wire.NewListReader(head, r.Encoding())
 	for err == nil && list.Head().ResourceVersion == "" {
@@ -77,7 +73,7 @@ func (r *Response) ListRevision() (consistency.Revision, error) {
 	}
 	revision, ok := consistency.ParseRevision(list.Head().ResourceVersion)
 	if !ok {
-		return 0, ErrNoRevision
+		return 0, errNoRevision
 	}
 	return revision, nil
 }

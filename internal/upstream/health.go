@@ -67,6 +67,12 @@ func (u *Upstream) status() Status {
 
 func (h health) healthy() bool { return h.wasReady && h.failures < unhealthyAfter }
 
+func (u *Upstream) latestHealth() health {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.health
+}
+
 func (u *Upstream) markUnready(cause error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

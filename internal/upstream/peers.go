@@ -34,13 +34,8 @@ func (p *Pool) Peers(ctx context.Context, req *Request) []*Link {
 		return p.newPeers(req)
 	}
 	var links []*Link
-	for _, u := range p.upstreams {
-		if !u.ready() {
-			continue
-		}
-		if link, err := u.reserve(ctx, req, nil); err == nil {
-			link.used.Store(time.Now().Unix())
-			link.conn.Release()
+	for _, u := range p.Ready() {
+		if link, err := u.Link(ctx, req); err == nil {
 			links = append(links, link)
 		}
 	}

@@ -115,11 +115,7 @@ func (p *Pool) Status() []Status {
 
 // Healthy reports whether any upstream is healthy.
 func (p *Pool) Healthy() bool {
-	return slices.ContainsFunc(p.upstreams, func(u *Upstream) bool {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		return u.health.healthy()
-	})
+	return slices.ContainsFunc(p.upstreams, func(u *Upstream) bool { return u.latestHealth().healthy() })
 }
 
 // Shared reports whether there is a single address, behind which two links may lead to different apiservers.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 )
 
 // maxResends bounds how often one attempt starts again because a connection
@@ -114,7 +113,7 @@ func (r *Route) reserve(ctx context.Context, u *Upstream) (*Link, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if link.unready.Load() && len(r.upstreams) > sharedAttempts/2 && u.ready() {
+	if link.unready.Load() && len(r.upstreams) > sharedAttempts/2 && u.latestHealth().ready {
 		link.conn.Release()
 		return nil, errors.New("the apiserver is not ready")
 	}
@@ -130,7 +129,7 @@ func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 		return link.send(ctx, r.req)
 	}
 	// The vet's own requests may need the stream: an HTTP/1.1 link has only one.
-	link.used.Store(time.Now().Unix())
+	link.Keep()
 	link.conn.Release()
 	if err := r.req.Vet(ctx, link); err != nil {
 		if unprocessed(err) {
@@ -139,10 +138,4 @@ func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 		return nil, unsent{err, Refused}
 	}
 	return link.Do(ctx, r.req)
-}
-
-func (u *Upstream) ready() bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.health.ready
 }

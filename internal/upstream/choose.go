@@ -8,9 +8,14 @@ import (
 	"github.com/pawl-proxy/pawl/internal/identity"
 )
 
+// This file is for callers that choose an upstream or a link themselves.
+
+// All returns the upstreams, ready or not.
+func (p *Pool) All() []*Upstream { return slices.Clone(p.upstreams) }
+
 // Ready returns the upstreams that passed their latest health check.
 func (p *Pool) Ready() []*Upstream {
-	return slices.DeleteFunc(slices.Clone(p.upstreams), func(u *Upstream) bool { return !u.ready() })
+	return slices.DeleteFunc(slices.Clone(p.upstreams), func(u *Upstream) bool { return !u.latestHealth().ready })
 }
 
 // Link returns a link to the upstream that carries req, for Do. It dials if there is none.
@@ -19,10 +24,21 @@ func (u *Upstream) Link(ctx context.Context, req *Request) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	link.used.Store(time.Now().Unix())
+	link.Keep()
 	link.conn.Release()
 	return link, nil
 }
+
+// DialPrivate makes a link, fit for req, that the pool gives to nobody else. The caller must call done.
+func (u *Upstream) DialPrivate(ctx context.Context, req *Request) (link *Link, done func(), err error) {
+	if link, err = u.connect(ctx, classOf(req)); err != nil {
+		return nil, nil, err
+	}
+	return link, func() { _ = link.conn.Close() }, nil
+}
+
+// Keep counts as a use of the link, so that the pool does not close it as idle.
+func (l *Link) Keep() { l.used.Store(time.Now().Unix()) }
 
 // Probes reports whether Probe may send a credential over the link. Beyond what the link Carries, that is pawl's own
 // token, which unlike a certificate belongs to one request and lends nothing to the others on the connection.
