@@ -84,10 +84,10 @@ func (r *run) inject(ctx context.Context, s step) error {
 }
 
 // outage runs the part of a fault during which some replicas' clients can expect no answer.
-func (r *run) outage(replicas []int, during func() error) error {
-	began := r.recorder.now()
+func (r *run) outage(outage history.Outage, during func() error) error {
+	outage.Began = r.recorder.now()
 	err := during()
-	outage := history.Outage{Replicas: replicas, Began: began, Ended: r.recorder.now() + reconnectTime}
+	outage.Ended = r.recorder.now() + reconnectTime
 	r.recorder.record(func(h *history.History) { h.Outages = append(h.Outages, outage) })
 	return err
 }
@@ -106,12 +106,12 @@ func (r *run) killPawl(ctx context.Context, s step) error {
 	if sleep(ctx, s.hold); r.options.direct {
 		return nil
 	}
-	return r.outage([]int{s.target}, func() error { return r.pawls[s.target].Restart(ctx) })
+	return r.outage(history.Outage{Replicas: []int{s.target}, Restart: true}, func() error { return r.pawls[s.target].Restart(ctx) })
 }
 
 func (r *run) cutClients(ctx context.Context, s step) error {
 	sleep(ctx, s.hold)
-	return r.outage([]int{s.target}, func() error {
+	return r.outage(history.Outage{Replicas: []int{s.target}}, func() error {
 		r.fronts[s.target].Cut()
 		return nil
 	})

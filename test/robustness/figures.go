@@ -12,11 +12,12 @@ import (
 
 // figures sum up one or more runs. The zero value has none.
 type figures struct {
-	seeds                    int
-	answered, cached, events int
-	reads, failedReads       int
-	incidents, restores      int
-	faults, violations       counts
+	seeds                         int
+	answered, cached, events      int
+	reads, failedReads            int
+	incidents, restores           int
+	refusedWrites, refusedDeletes int
+	faults, violations            counts
 }
 
 func (f *figures) add(o outcome) {
@@ -24,6 +25,8 @@ func (f *figures) add(o outcome) {
 	reads, failed := validate.Availability(h)
 	f.seeds, f.reads, f.failedReads = f.seeds+1, f.reads+reads, f.failedReads+len(failed)
 	f.incidents, f.restores = f.incidents+len(h.Incidents), f.restores+len(h.Eras)-1
+	writes, deletes := validate.Refusals(h)
+	f.refusedWrites, f.refusedDeletes = f.refusedWrites+writes, f.refusedDeletes+deletes
 	for i := range h.Operations {
 		if op := &h.Operations[i]; op.Succeeded() && op.Replica != history.Direct {
 			if f.answered++; op.Served == "cache" {
@@ -50,10 +53,11 @@ func (f figures) String() string {
 failed reads     %d of %d outside outages
 faults           %s
 incidents        %d (restores: %d)
+refused          %d writes on the lost history, %d deletes of restored objects
 false incidents  %d
 violations       %s
 `, f.answered+f.events, f.answered, f.cached, f.events, f.failedReads, f.reads, f.faults, f.incidents, f.restores,
-		f.violations[validate.ErrFalseIncident.Error()], f.violations)
+		f.refusedWrites, f.refusedDeletes, f.violations[validate.ErrFalseIncident.Error()], f.violations)
 }
 
 type counts map[string]int

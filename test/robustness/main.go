@@ -26,6 +26,7 @@ func main() {
 	flag.Uint64Var(&o.seed, "seed", 1, "chooses the faults, the requests and pawl's flags")
 	flag.DurationVar(&o.duration, "duration", 45*time.Second, "how long to inject faults; a run always goes on to its first restore")
 	flag.DurationVar(&o.pause, "pause", 5*time.Millisecond, "what each worker waits between requests")
+	flag.DurationVar(&o.relist, "relist", 25*time.Second, "the longest that a controller's informer waits after a 410")
 	flag.BoolVar(&o.direct, "direct", false, "leave pawl out, to see the violations that it prevents")
 	flag.Func("skip", "comma-separated `kinds` of faults to leave out", func(list string) error {
 		for kind := range strings.SplitSeq(list, ",") {
@@ -52,6 +53,8 @@ func main() {
 		err = fmt.Errorf("%q is not a flag; see -help", flag.Arg(0))
 	case *soak && o.direct:
 		err = errors.New("-soak measures pawl, which -direct leaves out")
+	case o.relist <= 0 || o.relist > time.Minute:
+		err = errors.New("-relist must be above 0 and at most 1m, which client-go's pauses never exceed")
 	case c.seeds < 1:
 		err = errors.New("-seeds must be at least 1")
 	case *check != "":

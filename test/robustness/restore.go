@@ -54,15 +54,21 @@ var restores = []faultKind{
 // rollBack makes storage lose its latest writes, and then acts as an administrator would: waits for the incidents,
 // restarts some apiservers, and acknowledges.
 func (r *run) rollBack(ctx context.Context, poisoned []*cluster.APIServer, restore func(snapshot string) error) error {
+	if err := r.createVolumes(ctx); err != nil {
+		return err
+	}
 	snapshot, err := r.cluster.Etcd.Snapshot(ctx)
 	if err != nil {
+		return err
+	}
+	if err := errors.Join(r.chronicle.markLoss(ctx), r.loseVolumes(ctx)); err != nil {
 		return err
 	}
 	sleep(ctx, lostTime)
 	if err := r.listIncidents(ctx); err != nil {
 		return err
 	}
-	return r.outage([]int{0, 1}, func() error {
+	return r.outage(history.Outage{Replicas: []int{0, 1}}, func() error {
 		if err := r.endEra(ctx); err != nil {
 			return err
 		}
@@ -78,6 +84,8 @@ func (r *run) rollBack(ctx context.Context, poisoned []*cluster.APIServer, resto
 		if err := restart(ctx, poisoned); err != nil {
 			return err
 		}
+		r.volumesDoomed.Store(true)
+		r.restores.Add(1)
 		return r.acknowledge(ctx)
 	})
 }

@@ -23,7 +23,8 @@ func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 	t.Cleanup(func() { _ = c.Close() })
 	play := func(t *testing.T, direct bool) outcome {
 		t.Helper()
-		out, err := record(t.Context(), c, options{seed: shortSeed, pause: 50 * time.Millisecond, direct: direct, log: t.Logf}, (*run).play)
+		o := options{seed: shortSeed, pause: 50 * time.Millisecond, relist: 2 * time.Second, brief: true, direct: direct, log: t.Logf}
+		out, err := record(t.Context(), c, o, (*run).play)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -33,14 +34,18 @@ func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 	}
 
 	t.Run("with pawl", func(t *testing.T) {
-		if out := play(t, false); len(out.violations) > 0 {
+		out := play(t, false)
+		if writes, deletes := validate.Refusals(out.history); writes == 0 || deletes == 0 {
+			t.Errorf("pawl refused %d writes on the lost history and %d deletes of restored objects, want some of each", writes, deletes)
+		}
+		if len(out.violations) > 0 {
 			dir, err := out.save(os.TempDir(), shortSeed)
 			t.Errorf("%d violations; saved in %s (%v)", len(out.violations), dir, err)
 		}
 	})
 	t.Run("without", func(t *testing.T) {
 		out := play(t, true)
-		for _, guarantee := range []error{validate.ErrFreshStart, validate.ErrMonotonic} {
+		for _, guarantee := range []error{validate.ErrFreshStart, validate.ErrMonotonic, validate.ErrSafeRecovery} {
 			if out.count(guarantee) == 0 {
 				t.Errorf("no violation of %q was found", guarantee)
 			}

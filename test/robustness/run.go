@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -29,6 +30,10 @@ type options struct {
 	duration time.Duration
 	// pause is what a worker waits between requests.
 	pause time.Duration
+	// relist is the longest that a controller's informer waits after a 410.
+	relist time.Duration
+	// brief ends the run once one replica's controllers have recovered. At a pawl that has restarted they wait 75 s.
+	brief bool
 	// direct leaves pawl out.
 	direct bool
 	// skip names kinds of faults to leave out.
@@ -55,7 +60,7 @@ func startCluster(ctx context.Context) (*cluster.Cluster, error) {
 		_, err := c.InstallCRD(ctx, cluster.CRD(widgets.group, widgets.kind))
 		return err
 	})
-	for n := range workers + watchers + replicas*len(resources) {
+	for n := range users {
 		group.Go(func() error {
 			_, err := c.Grant(ctx, cluster.User(n), namespace, cluster.Rule("*", "*", configMaps.name, widgets.name))
 			return err
@@ -86,6 +91,13 @@ type run struct {
 	chronicle *chronicle
 	eraBegan  history.Time
 	incidents []history.Incident
+
+	controllers []*controller
+	// restores rises behind the fence, so a list that ends after that has the restored state.
+	restores atomic.Int64
+	// volumesDoomed makes controllers try to delete their volumes.
+	volumesDoomed atomic.Bool
+
 	// files are saved with the history, by name.
 	files map[string]string
 }
@@ -94,7 +106,10 @@ type run struct {
 func record(ctx context.Context, c *cluster.Cluster, o options, scenario func(*run, context.Context) error) (out outcome, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &run{options: o, random: rand.New(rand.NewPCG(o.seed, 0)), recorder: &recorder{began: time.Now()}, cluster: c, files: map[string]string{}}
+	r := &run{
+		options: o, random: rand.New(rand.NewPCG(o.seed, 0)), recorder: &recorder{began: time.Now()},
+		cluster: c, controllers: newControllers(), files: map[string]string{},
+	}
 	defer func() {
 		for replica, pawl := range r.pawls {
 			r.files[fmt.Sprintf("pawl-%d.log", replica)] = pawl.Log()
@@ -187,5 +202,5 @@ func (r *run) play(ctx context.Context) error {
 		}
 	}
 	sleep(ctx, calm)
-	return ctx.Err()
+	return errors.Join(ctx.Err(), r.awaitRecovery(ctx))
 }

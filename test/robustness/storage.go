@@ -30,6 +30,8 @@ type chronicle struct {
 	position atomic.Int64
 	stop     context.CancelFunc
 	stopped  chan struct{}
+	// lostAfter is the era's LostAfter.
+	lostAfter int64
 
 	// Until stopped is closed, these belong to follow.
 	era    history.Era
@@ -94,6 +96,13 @@ func (c *chronicle) compact(ctx context.Context) error {
 	return err
 }
 
+// markLoss notes that a snapshot has been taken, so that whatever is committed from now on will be lost.
+func (c *chronicle) markLoss(ctx context.Context) error {
+	err := c.catchUp(ctx)
+	c.lostAfter = c.position.Load()
+	return err
+}
+
 func (c *chronicle) catchUp(ctx context.Context) error {
 	var mark int64
 	return process.Poll(ctx, func(ctx context.Context) error {
@@ -117,7 +126,7 @@ func (c *chronicle) end(ctx context.Context, began history.Time) error {
 	err := c.catchUp(ctx)
 	c.stop()
 	<-c.stopped
-	c.era.Began, c.era.Ended, c.era.Last = began, ended, c.position.Load()
+	c.era.Began, c.era.Ended, c.era.Last, c.era.LostAfter = began, ended, c.position.Load(), c.lostAfter
 	c.recorder.record(func(h *history.History) { h.Eras = append(h.Eras, c.era) })
 	return errors.Join(err, c.err)
 }

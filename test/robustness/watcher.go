@@ -27,6 +27,12 @@ type watcher struct {
 	watch    history.Watch
 	// position is 0 until the opening state is known.
 	position int64
+	// started is called when it is.
+	started func()
+}
+
+func newWatcher(c *client, r resource, scope history.Scope) *watcher {
+	return &watcher{client: c, resource: r, watch: history.Watch{Client: c.Client, Scope: scope, Asked: c.recorder.now()}, started: func() {}}
 }
 
 // watch is one life of a process that watches.
@@ -37,12 +43,12 @@ func (r *run) watch(ctx context.Context, random *rand.Rand, as cluster.Credentia
 	defer c.close()
 	resource := pick(random, resources)
 	for scope := c.scope(resource); ctx.Err() == nil; sleep(ctx, errorPause) {
-		w := &watcher{client: c, resource: resource, watch: history.Watch{Client: c.Client, Scope: scope, Asked: c.recorder.now()}}
-		w.follow(ctx)
+		newWatcher(c, resource, scope).follow(ctx)
 	}
 }
 
-func (w *watcher) follow(ctx context.Context) {
+// follow returns false if it got no opening state.
+func (w *watcher) follow(ctx context.Context) bool {
 	form, code := pick(w.random, []history.Form{history.Any, history.Any, history.Quorum}), 0
 	if w.random.IntN(3) > 0 {
 		code = w.open(ctx, form)
@@ -50,7 +56,7 @@ func (w *watcher) follow(ctx context.Context) {
 		w.start(op.Revision)
 	}
 	if w.position == 0 {
-		return
+		return false
 	}
 	for code != http.StatusGone && sleep(ctx, errorPause) {
 		request := &history.Operation{}
@@ -59,10 +65,12 @@ func (w *watcher) follow(ctx context.Context) {
 	}
 	w.watch.Ended = w.recorder.now()
 	w.recorder.record(func(h *history.History) { h.Watches = append(h.Watches, w.watch) })
+	return true
 }
 
 func (w *watcher) start(from int64) {
 	w.position, w.watch.From, w.watch.Began = from, from, w.recorder.now()
+	w.started()
 }
 
 func (w *watcher) add(event history.Event) {

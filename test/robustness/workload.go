@@ -16,6 +16,8 @@ const (
 	// Workers come in pairs that share a user, and so a session. The first writingWorkers also write.
 	workers, writingWorkers = 24, 8
 	watchers                = 32
+	// users counts those of workers, watchers, informers and controllers, in that order.
+	users = workers + watchers + 2*replicas + controllers
 	// errorPause keeps a client that is refused from spinning.
 	errorPause = 100 * time.Millisecond
 )
@@ -41,6 +43,9 @@ func (r *run) startWorkload(ctx context.Context) (stop func()) {
 	start(func(random *rand.Rand) { r.work(ctx, random, outsider, false, 10*r.options.pause) })
 	for i := range watchers {
 		start(func(random *rand.Rand) { r.watch(ctx, random, cluster.User(workers+i)) })
+	}
+	for _, ctl := range r.controllers {
+		start(func(random *rand.Rand) { r.control(ctx, random, ctl) })
 	}
 	// These go on writing while pawl's clients are stuck, and make changes that pawl learns of from no request.
 	for _, endpoint := range r.cluster.Endpoints() {

@@ -49,6 +49,8 @@ type Era struct {
 	Began, Ended Time
 	// Base and Last are the first and last revisions that are known.
 	Base, Last int64
+	// LostAfter is a revision that the snapshot, if one ended the era, does not go beyond.
+	LostAfter int64 `json:",omitempty"`
 	// Changes are in revision order. Those up to Base are the objects that existed then.
 	Changes []Change
 }
@@ -150,7 +152,9 @@ func (o *Operation) String() string {
 type Watch struct {
 	Client
 	Scope
-	From int64
+	// Informer tells apart the watches that a process holds side by side. Each replaces the last of its number.
+	Informer int `json:",omitempty"`
+	From     int64
 	// Asked is when the read that gave From was called.
 	Asked        Time
 	Began, Ended Time
@@ -195,6 +199,8 @@ type Fault struct {
 type Outage struct {
 	Replicas     []int
 	Began, Ended Time
+	// Restart is set if pawl was killed, and so forgot who was watching.
+	Restart bool `json:",omitempty"`
 }
 
 // An Incident is one that a replica reported.

@@ -44,6 +44,7 @@ func (c *checker) available() {
 	for replica := range c.Replicas {
 		c.neverSilent(replica)
 	}
+	c.refusesOnlyForCause()
 }
 
 func (c *checker) neverSilent(replica int) {

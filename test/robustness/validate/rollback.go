@@ -47,11 +47,7 @@ func (c *checker) fenced(replica, era int) history.Time {
 
 func (c *checker) fenceHolds(incident *history.Incident, era int) {
 	fenced, lifted := c.fenced(incident.Replica, era), cmp.Or(incident.Acknowledging, never)
-	born := map[int64]history.Time{}
-	for i := range c.Operations {
-		op := &c.Operations[i]
-		born[op.Process] = min(cmp.Or(born[op.Process], never), op.Call)
-	}
+	born := c.births()
 	for i := range c.Operations {
 		op := &c.Operations[i]
 		// A new connection's first read waits for a check, so it gets no time of grace.

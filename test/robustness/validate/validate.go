@@ -19,6 +19,7 @@ var (
 	ErrMonotonic      = errors.New("monotonic")
 	ErrLiveWatches    = errors.New("live watches")
 	ErrSilentRollback = errors.New("no silent rollback")
+	ErrSafeRecovery   = errors.New("safe recovery")
 	ErrTransparent    = errors.New("transparent")
 	ErrLinearizable   = errors.New("linearizable")
 	ErrAvailable      = errors.New("available")
@@ -45,7 +46,8 @@ func (v Violation) Breaks(guarantee error) bool { return errors.Is(v.Of, guarant
 func Check(h *history.History) []Violation {
 	c := newChecker(h)
 	for _, validator := range []func(){
-		c.freshStart, c.monotonic, c.liveWatches, c.noSilentRollback, c.transparent, c.linearizable, c.available, c.noFalseIncident,
+		c.freshStart, c.monotonic, c.liveWatches, c.noSilentRollback, c.safeRecovery,
+		c.transparent, c.linearizable, c.available, c.noFalseIncident,
 	} {
 		validator()
 	}

@@ -33,7 +33,7 @@ func good() *history.History {
 	h := &history.History{
 		Replicas: 1,
 		Eras: []history.Era{
-			{Ended: 30 * s, Base: 2, Last: 4, Changes: []history.Change{change(a1, 0), change(b2, 0), change(a3, 11*s), change(b4, 13*s)}},
+			{Ended: 30 * s, Base: 2, LostAfter: 2, Last: 4, Changes: []history.Change{change(a1, 0), change(b2, 0), change(a3, 11*s), change(b4, 13*s)}},
 			{Began: 31 * s, Ended: 60 * s, Base: 2, Last: 3, Changes: []history.Change{change(a1, 31*s), change(b2, 31*s), change(b3, 46*s)}},
 		},
 		Outages:   []history.Outage{{Replicas: []int{0}, Began: 30 * s, Ended: 40 * s}},
