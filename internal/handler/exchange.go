@@ -80,7 +80,8 @@ type exchange struct {
 	options  options // of a get, a list or a watch
 
 	caller  identity.Caller
-	observe bool // change and refuse nothing
+	observe bool     // change and refuse nothing
+	mayBe   []string // the enforced users that a caller without a name may be
 	claim   limits.Claim
 	session *session.Session // nil if the caller is not authenticated
 
@@ -141,6 +142,14 @@ func (x *exchange) class() limits.Class {
 	default:
 		return limits.Ordinary
 	}
+}
+
+// changed returns the resource whose floor the request concerns.
+func (x *exchange) changed() schema.GroupResource {
+	if x.resource == bindings {
+		return pods
+	}
+	return x.resource
 }
 
 // scope returns the part of the resource that the request names.

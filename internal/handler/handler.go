@@ -111,8 +111,9 @@ func (x *exchange) serve() error {
 	if x.kind == kindOther {
 		return x.forward()
 	}
-	// Only now: admission may have waited for a new epoch, which forgets floors.
-	x.holdFloor()
+	if x.session != nil { // Only now: admission may have waited for a new epoch, which forgets floors.
+		x.floor = x.session.Floor(x.changed())
+	}
 	switch x.kind {
 	case kindWatch:
 		return x.watch()
@@ -144,10 +145,11 @@ func (x *exchange) identify() (err error) {
 		}
 		x.caller, err = x.h.Identities.Authenticate(ctx, x.caller)
 	}
-	x.outcome.User, x.observe = x.caller.User, x.h.Modes.Observed(x.caller.User)
-	// Without a session every read is a quorum read, but what the caller learns
-	// raises no floor. That is safe only where nothing is served from the cache.
-	if !apierrors.IsUnauthorized(err) && (x.observe || x.resource == leases) {
+	x.outcome.User = x.caller.User
+	x.observe, x.mayBe = x.h.Modes.Of(x.caller.User)
+	// Without a session every read is a quorum read, but what the caller learns raises no floor. That is safe
+	// only where nothing is served from the cache, or where the few floors that it may concern are made unknown.
+	if !apierrors.IsUnauthorized(err) && (x.observe || x.resource == leases || len(x.mayBe) > 0) {
 		return nil
 	}
 	return err

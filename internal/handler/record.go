@@ -73,12 +73,24 @@ func (x *exchange) record(f fact) error {
 	case unprotected:
 		x.floor.Blur()
 		x.h.Report.Unprotected(&x.outcome, f.reason)
+	default:
+		x.moveView(f)
+		return nil
+	}
+	// A caller without a name may be an enforced user, whose own floor has not moved.
+	for _, user := range x.mayBe {
+		x.h.Sessions.Blur(user, x.changed())
+	}
+	return nil
+}
+
+func (x *exchange) moveView(f fact) {
+	switch f.kind {
 	case watchAccepted:
 		x.visit.Begin()
 	case watchOpened:
 		x.visit.Opened(f.revision)
 	}
-	return nil
 }
 
 // note records a fact of a kind that the guard never refuses.
@@ -131,15 +143,4 @@ func (x *exchange) tellGuard(f fact) error {
 		a.SawTrouble()
 	}
 	return nil
-}
-
-// holdFloor finds the floor that the request reads and raises.
-func (x *exchange) holdFloor() {
-	switch {
-	case x.session == nil:
-	case x.resource == bindings:
-		x.floor = x.session.Floor(pods)
-	default:
-		x.floor = x.session.Floor(x.resource)
-	}
 }

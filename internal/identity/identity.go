@@ -43,6 +43,7 @@ type Resolver struct {
 	certificates authenticator.Request
 
 	names    *cache.LRUExpireCache // Key to Origin
+	former   *cache.LRUExpireCache // the same, for longer
 	verdicts *cache.LRUExpireCache // verdict key to bool
 	reviews  singleflight.Group
 }
@@ -53,6 +54,7 @@ func NewResolver(options Options) *Resolver {
 		options:      options,
 		certificates: x509request.NewDynamic(options.ClientCA, x509request.CommonNameUserConversion),
 		names:        cache.NewLRUExpireCache(maxNames),
+		former:       cache.NewLRUExpireCache(maxNames),
 		verdicts:     cache.NewLRUExpireCache(maxVerdicts),
 	}
 }

@@ -150,6 +150,32 @@ func TestOnlyAnAuthenticatedCallerIsNamedAndProven(t *testing.T) {
 	}
 }
 
+func TestAReviewThatGivesNoNameIsSoonRepeatedAndTakesNoneAway(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		f := &reviewer{}
+		r := f.resolver()
+		for _, step := range []struct {
+			after   time.Duration
+			code    int
+			want    string
+			reviews int
+		}{
+			{0, 403, "credential:", 1},
+			{namelessTTL / 2, 0, "credential:", 1},
+			{namelessTTL, 0, "operator", 2},
+			{nameTTL / 2, 404, "operator", 2},
+			{nameTTL, 404, "operator", 3},
+		} {
+			time.Sleep(step.after)
+			f.nameCode = step.code
+			caller, err := r.Authenticate(t.Context(), r.ResolveToken("secret"))
+			if err != nil || !strings.HasPrefix(caller.User, step.want) || f.reviews != step.reviews {
+				t.Fatalf("%+v: user %q after %d reviews, error %v", step, caller.User, f.reviews, err)
+			}
+		}
+	})
+}
+
 func TestAVerdictIsForOneCredentialAndRequestAndLastsItsTTL(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		f := &reviewer{allow: func(authorizationv1.ResourceAttributes) bool { return true }}

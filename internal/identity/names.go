@@ -13,9 +13,20 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 )
 
-// nameTTL is how long a credential is taken to be good without a new review.
-// It grants nothing: every forwarded request and every verdict is the apiserver's.
-const nameTTL = 10 * time.Minute
+const (
+	// nameTTL is how long a credential is taken to be good without a new review.
+	// It grants nothing: every forwarded request and every verdict is the apiserver's.
+	nameTTL = 10 * time.Minute
+	// namelessTTL is the same after a review that gave no name, which the next one may.
+	namelessTTL = 5 * time.Second
+	// formerTTL is how long a name stands in for a review that gives none.
+	formerTTL = 24 * time.Hour
+
+	namelessPrefix = "credential:"
+)
+
+// Nameless reports whether a Caller's User leaves open who it is: it is empty, or made from a hash of the credential.
+func Nameless(user string) bool { return user == "" || strings.HasPrefix(user, namelessPrefix) }
 
 // Authenticate returns the caller with its User set, asking an apiserver if it
 // must. An error is the apiserver's, such as its 401, or the transport's.
@@ -43,17 +54,33 @@ func (r *Resolver) review(ctx context.Context, credential Credential) (Caller, e
 	key := credential.Key()
 	origin, err := shared(ctx, &r.reviews, string(key[:]), func(ctx context.Context) (Origin, error) {
 		origin, err := r.reviewOrigin(ctx, credential)
-		if err == nil {
-			r.names.Add(key, origin, nameTTL)
+		if err != nil {
+			return origin, err
 		}
-		return origin, err
+		return r.remember(key, origin), nil
 	})
 	return named(credential, origin), err
+}
+
+// remember keeps what a review has said, and returns who the credential belongs to.
+func (r *Resolver) remember(key Key, origin Origin) Origin {
+	if !Nameless(origin.User) {
+		r.names.Add(key, origin, nameTTL)
+		r.former.Add(key, origin, formerTTL)
+		return origin
+	}
+	// In another session the caller would leave its floors behind.
+	if former, ok := r.former.Get(key); ok {
+		origin, _ = former.(Origin)
+	}
+	r.names.Add(key, origin, namelessTTL)
+	return origin
 }
 
 // Forget records that an apiserver has rejected a credential.
 func (r *Resolver) Forget(credential Credential) {
 	r.names.Remove(credential.Key())
+	r.former.Remove(credential.Key())
 }
 
 func (r *Resolver) recall(credential Credential) Caller {
@@ -86,7 +113,7 @@ func (r *Resolver) reviewOrigin(ctx context.Context, credential Credential) (Ori
 	default:
 		// Authenticated, but by an apiserver older than 1.28 or one that will not say as whom.
 		key := credential.Key()
-		return Origin{User: "credential:" + hex.EncodeToString(key[:16])}, nil
+		return Origin{User: namelessPrefix + hex.EncodeToString(key[:16])}, nil
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+
+	"github.com/pawl-proxy/pawl/internal/identity"
 )
 
 // Modes says for which users pawl only observes.
@@ -28,14 +30,28 @@ func NewModes(observe bool, enforceUsers, observeUsers []string) (*Modes, error)
 	return m, nil
 }
 
-// Observed reports whether the user's requests pass unchanged.
+// Observed reports whether the user's requests go unchanged.
 func (m *Modes) Observed(user string) bool {
+	observed, _ := m.Of(user)
+	return observed
+}
+
+// Of returns a user's mode. Where the default is to observe, a caller without a name is enforced
+// if it may be a user who is, and those users are returned too.
+func (m *Modes) Of(user string) (observed bool, mayBe []string) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if observed, ok := m.users[user]; ok {
-		return observed
+		return observed, nil
 	}
-	return m.observe
+	if m.observe && identity.Nameless(user) {
+		for other, observed := range m.users {
+			if !observed && !identity.Nameless(other) {
+				mayBe = append(mayBe, other)
+			}
+		}
+	}
+	return m.observe && len(mayBe) == 0, mayBe
 }
 
 // Set changes one user's mode, or the default if user is empty.

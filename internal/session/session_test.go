@@ -125,3 +125,25 @@ func TestAUsersModeOutranksTheDefault(t *testing.T) {
 		t.Error("want a observed and b enforced")
 	}
 }
+
+func TestACallerWithoutANameIsEnforcedIfItMayBeAUserWhoIs(t *testing.T) {
+	for _, c := range []struct {
+		enforced, caller string
+		observed         bool
+		mayBe            int
+	}{
+		{"a", "", false, 1},
+		{"a", "credential:1", false, 1},
+		{"a", "b", true, 0},
+		{"a", "credential:2", true, 0},
+		{"credential:3", "credential:1", true, 0},
+	} {
+		modes, err := NewModes(true, []string{c.enforced}, []string{"credential:2"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if observed, mayBe := modes.Of(c.caller); observed != c.observed || len(mayBe) != c.mayBe {
+			t.Errorf("%+v: observed %t, may be %q", c, observed, mayBe)
+		}
+	}
+}

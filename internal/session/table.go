@@ -71,6 +71,16 @@ func (t *Table) unlist(s *Session) {
 	s.idle, t.floors = nil, t.floors-s.weight
 }
 
+// Blur makes a user's floor unknown, if the user has a session.
+func (t *Table) Blur(user string, resource schema.GroupResource) {
+	t.mu.Lock()
+	s := t.sessions[user]
+	t.mu.Unlock()
+	if s != nil {
+		s.Floor(resource).Blur()
+	}
+}
+
 // Reset forgets every session's floors and first-read marks for the matching resources.
 func (t *Table) Reset(match func(schema.GroupResource) bool) {
 	for _, s := range t.all() {
