@@ -45,6 +45,7 @@ const (
 	readSettled                    // A quorum list or a proof that was begun then is complete, at the revision.
 	eventRelayed                   // An apiserver's event goes out: a change of the object, at the revision.
 	eventShown                     // An event that pawl made from a list or from its cache goes out, at the revision.
+	bookmarkEchoed                 // A bookmark goes out that only repeats the revision which the client sent.
 	watchAccepted                  // A watch begins.
 	watchOpened                    // It has been sent the state that it starts from, at the revision if that is known.
 	maybeRestored                  // The answer is an error that a restore can cause.
@@ -66,7 +67,7 @@ func (x *exchange) record(f fact) error {
 		x.floor.Raise(f.revision)
 	case readSettled:
 		x.floor.Settle(f.revision, f.begun)
-	case revisionChosen:
+	case revisionChosen, bookmarkEchoed:
 		x.floor.BlurIfBelow(f.revision)
 	case objectAbsent, objectDeleted, unknownOutcome:
 		x.floor.Blur()
@@ -139,6 +140,8 @@ func (x *exchange) tellGuard(f fact) error {
 		fallthrough
 	case eventShown:
 		return a.Deliver(x.ctx, f.revision)
+	case bookmarkEchoed:
+		return a.Deliver(x.ctx, 0)
 	case maybeRestored:
 		a.SawTrouble()
 	}

@@ -117,10 +117,14 @@ func (w *watcher) deliver(f *feed.Feed) error {
 
 // send records an event as a fact of a kind, and queues it. flush sends what is queued.
 func (w *watcher) send(kind factKind, event wire.Event) error {
-	if event.Type == watch.Bookmark && !w.x.options.AllowWatchBookmarks {
-		return nil
-	}
 	revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
+	switch o := &w.x.options; {
+	case event.Type != watch.Bookmark:
+	case !o.AllowWatchBookmarks:
+		return nil
+	case !o.opensWithState() && revision <= o.asked:
+		kind = bookmarkEchoed
+	}
 	if err := w.x.record(fact{kind: kind, change: event.Type, object: event.Meta, revision: revision}); err != nil {
 		return err
 	}
