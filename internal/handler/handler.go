@@ -13,7 +13,6 @@
 package handler
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -164,9 +163,6 @@ func (x *exchange) fail(err error) {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok {
 		status = apierrors.NewServiceUnavailable("pawl: " + err.Error())
-	}
-	if x.kind != kindOther && x.kind != kindWrite {
-		x.w.Header().Set("Pawl-Read", cmp.Or(x.outcome.Served, report.Forwarded))
 	}
 	wire.WriteStatus(&x.w, x.r.Header.Get("Accept"), &status.ErrStatus)
 }

@@ -106,7 +106,7 @@ func (x *exchange) forwardRead() error {
 		return err
 	}
 	defer resp.Body.Close()
-	if err := x.claim.HoldAnswer(len(resp.Head)); err != nil {
+	if err := x.claim.HoldAnswer(len(resp.Head), true); err != nil {
 		return err
 	}
 	if err := x.recordStatus(resp); err != nil {

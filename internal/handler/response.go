@@ -2,6 +2,7 @@ package handler
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -36,8 +37,11 @@ func (r *response) begin(code int) {
 		return
 	}
 	x := r.x
-	if r.code = code; x.outcome.Served != "" {
-		r.Header()["Pawl-Read"] = servedHeaders[x.outcome.Served]
+	if r.code = code; x.kind != kindOther && x.kind != kindWrite {
+		r.Header()["Pawl-Read"] = servedHeaders[cmp.Or(x.outcome.Served, report.Forwarded)]
+	}
+	if x.end == nil || code >= http.StatusMultipleChoices { // A stream may last, but its refusal may not.
+		x.claim.BoundAnswer()
 	}
 	if x.kind == kindWatch {
 		x.h.Report.Read(&x.outcome)
@@ -52,6 +56,13 @@ func (r *response) WriteHeader(code int) {
 }
 
 func (r *response) Write(p []byte) (int, error) {
+	// The cache makes an answer as it writes it, so only here is its size known.
+	if x := r.x; x.outcome.Served == report.Cached && x.kind != kindWatch {
+		if err := x.claim.HoldAnswer(len(p), r.code == 0); err != nil {
+			r.Header().Del("Content-Encoding")
+			return 0, err
+		}
+	}
 	r.begin(http.StatusOK)
 	return r.ResponseWriter.Write(p)
 }
@@ -71,9 +82,6 @@ func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 func (r *response) start(code int, header http.Header) {
 	r.Header()["Content-Type"] = nil // or net/http would guess one
 	copyEndToEnd(r.Header(), header)
-	if r.x.end == nil {
-		r.x.claim.BoundAnswer()
-	}
 	r.WriteHeader(code)
 }
 

@@ -38,7 +38,7 @@ func (x *exchange) write() error {
 		x.note(x.writeFact(req.Body, resp))
 	}
 	x.wrote(intent, resp)
-	_ = x.claim.HoldAnswer(len(resp.Head))
+	_ = x.claim.HoldAnswer(len(resp.Head), false)
 	return x.relay(resp)
 }
 

@@ -72,6 +72,7 @@ type Claim struct {
 	budget *budget
 	holder string // a user, or a stranger's address
 	bytes  int64
+	answer int64 // the part of bytes that is the answer's
 }
 
 // Claim returns a request's claim, which has taken nothing yet. It must be released.
@@ -115,16 +116,18 @@ func (c *Claim) budgetOf(name string) (b *budget, holder string) {
 	}
 }
 
-// HoldAnswer counts the part of an answer that pawl holds. Only a read is refused: a write has happened.
-func (c *Claim) HoldAnswer(size int) error {
-	switch {
-	case size <= smallAnswer:
-	case c.r.Method == http.MethodGet:
-		return c.hold(int64(size))
-	default:
-		c.budget.bytes.add(c.holder, int64(size))
-		c.bytes += int64(size)
+// HoldAnswer counts the most that pawl has held of an answer at once. It is not refusable once a write has happened,
+// or the answer has begun.
+func (c *Claim) HoldAnswer(size int, refusable bool) error {
+	more := int64(size) - c.answer
+	if size <= smallAnswer || more <= 0 {
+		return nil
 	}
+	if c.answer += more; refusable {
+		return c.hold(more)
+	}
+	c.budget.bytes.add(c.holder, more)
+	c.bytes += more
 	return nil
 }
 

@@ -123,18 +123,21 @@ func TestAStrangerThatIsNamedLeavesTheStrangersBudget(t *testing.T) {
 func TestHeldAnswersRefuseOnlyLargeReads(t *testing.T) {
 	l, large := quietLimits(), 1<<20
 	read, small, write := wantEntry(t, l, "slow", aList), wantEntry(t, l, "slow", aList), wantEntry(t, l, "slow", "PATCH /api/v1/nodes/a")
-	for range 200 {
-		if err := write.HoldAnswer(large); err != nil {
+	refused := wantEntry(t, l, "slow", aList)
+	for held := range 200 {
+		if err := write.HoldAnswer((held+1)*large, false); err != nil {
 			t.Fatalf("the answer to a write was refused: %v", err)
 		}
 	}
-	wantRefusal(t, read.HoldAnswer(large), "128 MiB")
-	if err := small.HoldAnswer(smallAnswer); err != nil {
+	wantRefusal(t, refused.HoldAnswer(large, true), "128 MiB")
+	if err := small.HoldAnswer(smallAnswer, true); err != nil {
 		t.Errorf("a small answer was refused: %v", err)
 	}
 	write.Release()
-	if err := read.HoldAnswer(large); err != nil {
-		t.Errorf("with nothing held: %v", err)
+	for range 200 {
+		if err := read.HoldAnswer(large, true); err != nil {
+			t.Fatalf("with nothing else held, a piece of a long answer: %v", err)
+		}
 	}
 }
 
