@@ -64,20 +64,23 @@ func (x *exchange) read() error {
 
 // refuseTooLarge answers a read of a revision that storage has not reached, which a quorum read would not honour.
 func (x *exchange) refuseTooLarge() (answered bool, err error) {
-	stored, known := x.storedRevision()
-	if known && stored >= x.options.asked {
+	if stored, known := x.storedRevision(); known && stored >= x.options.asked {
 		return false, nil
-	} else if known {
-		return true, x.forwardRead()
 	}
+	// The apiserver waits for the revision, and words the refusal. Any other answer is its watch cache's, which
+	// may hold a lost history. The guard does not keep a get from such an apiserver, so that answer is dropped.
 	resp, err := x.h.Upstreams.Read(x.ctx, x.readRequest())
 	if err != nil {
 		return true, err
 	}
-	if resp.StatusCode == http.StatusGatewayTimeout {
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound {
+		_ = x.recordStatus(resp) // A refusal shows nothing to confirm.
 		return true, x.relay(resp)
 	}
 	_ = resp.Body.Close()
+	if stored, known := x.storedRevision(); known && stored < x.options.asked {
+		return true, x.tooLarge(stored)
+	}
 	return false, nil
 }
 
