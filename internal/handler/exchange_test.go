@@ -98,10 +98,36 @@ func TestOnlyACommittedWriteGivesARevision(t *testing.T) {
 	}
 	for _, test := range tests {
 		x, _ := exchangeOf(t, test.line)
-		f := x.writeFact([]byte(test.sent), jsonAnswer(test.code, test.answer, nil))
+		sent, answer := []byte(test.sent), jsonAnswer(test.code, test.answer, nil)
+		f := x.writeFact(sent, answer, x.committed(sent, answer))
 		got, ok := f.revision, f.kind == objectWritten
 		if got != test.want || ok != (test.want > 0) {
 			t.Errorf("%s answered %d %s: revision %d, %t; want %d", test.line, test.code, test.answer, got, ok, test.want)
+		}
+	}
+}
+
+func TestOnlyARealDeleteIsADeletion(t *testing.T) {
+	const remove, evict = "DELETE /api/v1/namespaces/a/pods/b", "POST /api/v1/namespaces/a/pods/b/eviction"
+	for _, c := range []struct {
+		line, sent string
+		want       bool
+	}{
+		{remove, "", true},
+		{remove, `{"apiVersion":"example.com/v1","kind":"DeleteOptions","gracePeriodSeconds":0}`, true},
+		{evict, `{"metadata":{"name":"b"}}`, true},
+		{evict, `{"deleteOptions":{"dryRun":[]}}`, true},
+		{remove + "?dryRun=All", "", false},
+		{remove, `{"dryRun":["All"]}`, false},
+		{remove, "dryRun: [All]", false},
+		{remove, "\xd9\xd9\xf7\xa1\x66dryRun\x81\x63All", false}, // CBOR
+		{evict + "?dryRun=All", `{}`, false},
+		{evict, `{"deleteOptions":{"dryRun":["All"]}}`, false},
+	} {
+		x, _ := exchangeOf(t, c.line)
+		sent, answer := []byte(c.sent), jsonAnswer(http.StatusOK, `{"kind":"Status"}`, nil)
+		if got := x.writeFact(sent, answer, x.committed(sent, answer)).kind == objectDeleted; got != c.want {
+			t.Errorf("%s with %q: a deletion: %t", c.line, c.sent, got)
 		}
 	}
 }

@@ -7,9 +7,11 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
@@ -21,6 +23,9 @@ import (
 // maxHolder bounds the identities that pawl remembers. The apiserver sets no limit.
 const maxHolder = 1024
 
+// With no type registered, this decodes JSON, YAML or protobuf into any, whatever API version the body names.
+var decoder = serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer()
+
 // intent says what a write would do.
 func (x *exchange) intent(body []byte) process.Write {
 	scope := x.scope()
@@ -30,7 +35,7 @@ func (x *exchange) intent(body []byte) process.Write {
 	switch {
 	case x.info.Verb == "deletecollection":
 		w.Effect = process.DeletesAll
-	case x.info.Verb == "delete", x.resource == pods && x.info.Subresource == "eviction":
+	case x.info.Verb == "delete", x.evicts():
 		w.Effect = process.Deletes
 	case x.resource == serviceAccounts && x.info.Subresource == "token":
 		w.Effect = process.RequestsToken
@@ -47,22 +52,39 @@ func (x *exchange) intent(body []byte) process.Write {
 	return w
 }
 
-// wrote tells the caller's process what a write has given it.
-func (x *exchange) wrote(w process.Write, resp *upstream.Response) {
-	if resp.StatusCode/100 != 2 || w.Effect != process.Renews && w.Effect != process.RequestsToken || x.r.URL.Query().Has("dryRun") {
-		return
+func (x *exchange) evicts() bool { return x.resource == pods && x.info.Subresource == "eviction" }
+
+// committed reports whether a write succeeded and is known to be no dry run, which echoes the revision that it was sent.
+func (x *exchange) committed(body []byte, resp *upstream.Response) bool {
+	switch {
+	case resp.StatusCode/100 != 2, x.r.URL.RawQuery != "" && x.r.URL.Query().Has("dryRun"):
+		return false
+	case x.evicts():
+		var eviction policyv1.Eviction
+		return runtime.DecodeInto(decoder, body, &eviction) == nil && (eviction.DeleteOptions == nil || len(eviction.DeleteOptions.DryRun) == 0)
+	case x.info.Verb == "delete" && len(body) > 0:
+		var options metav1.DeleteOptions
+		return runtime.DecodeInto(decoder, body, &options) == nil && len(options.DryRun) == 0
 	}
-	if w.Effect == process.RequestsToken {
+	return true
+}
+
+// wrote tells the caller's process what a committed write has given it.
+func (x *exchange) wrote(w process.Write, answer []byte) {
+	switch w.Effect {
+	case process.RequestsToken:
 		x.visit.GotToken(serviceaccount.MakeUsername(w.Object.Namespace, w.Object.Name))
-	} else if lease, ok := electionLease(resp.Head); ok {
-		x.visit.Holds(lease)
+	case process.Renews:
+		if lease, ok := electionLease(answer); ok {
+			x.visit.Holds(lease)
+		}
 	}
 }
 
 // electionLease reads a Lease that has a holder and does not belong to a node.
 func electionLease(object []byte) (ledger.HeldLease, bool) {
 	var lease coordinationv1.Lease
-	if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(object, nil, &lease); err != nil {
+	if runtime.DecodeInto(decoder, object, &lease) != nil {
 		return ledger.HeldLease{}, false
 	}
 	held := ledger.HeldLease{

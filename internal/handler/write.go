@@ -33,11 +33,14 @@ func (x *exchange) write() error {
 		return err
 	}
 	// None of this refuses a write, which has happened.
+	committed := x.committed(req.Body, resp)
 	if resp.StatusCode != http.StatusUnauthorized {
 		_ = x.recordStatus(resp)
-		x.note(x.writeFact(req.Body, resp))
+		x.note(x.writeFact(req.Body, resp, committed))
 	}
-	x.wrote(intent, resp)
+	if committed {
+		x.wrote(intent, resp.Head)
+	}
 	_ = x.claim.HoldAnswer(len(resp.Head), false)
 	return x.relay(resp)
 }
@@ -65,13 +68,12 @@ func (x *exchange) readBody(req *upstream.Request) error {
 }
 
 // writeFact returns what the answer to a write teaches. Only some can be trusted to give the write's revision.
-func (x *exchange) writeFact(body []byte, resp *upstream.Response) fact {
+func (x *exchange) writeFact(body []byte, resp *upstream.Response, committed bool) fact {
 	unknown := fact{kind: unknownOutcome}
 	switch {
-	// A dry run echoes the revision that it was sent.
-	case resp.StatusCode/100 != 2, x.r.URL.RawQuery != "" && x.r.URL.Query().Has("dryRun"):
+	case !committed:
 		return unknown
-	case x.info.Verb == "delete" && x.info.Subresource == "":
+	case x.info.Verb == "delete" && x.info.Subresource == "", x.evicts():
 		return fact{kind: objectDeleted}
 	case x.r.Method == http.MethodDelete, !objectSubresources.Has(x.info.Subresource), x.resource == bindings:
 		return unknown
