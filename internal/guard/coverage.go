@@ -59,7 +59,7 @@ func compareResources(a, b ledger.Resource) int {
 	return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
 }
 
-// noteUnrecorded remembers that a resource has an object whose name is beyond maxIdentity. The caller holds g.mu.
+// noteUnrecorded remembers that a resource has an object of which the inventory holds nothing. The caller holds g.mu.
 func (g *Guard) noteUnrecorded(d *domain, resource ledger.Resource) {
 	if len(d.Unrecorded) < maxResources && !slices.Contains(d.Unrecorded, resource) {
 		d.Unrecorded, g.records.changed = append(slices.Clip(d.Unrecorded), resource), true
@@ -89,7 +89,8 @@ func (g *Guard) blindSpots(d *domain) blindSpots {
 func (b blindSpots) addTo(account ledger.Incident) ledger.Incident {
 	more := ledger.Incident{Watches: b.watches, Incomplete: b.unrecorded}
 	for _, resource := range b.unrecorded {
-		more.Gaps = append(more.Gaps, fmt.Sprintf("pawl has seen %s with names of about %d bytes or more, and keeps no record of those.", resource, maxIdentity))
+		more.Gaps = append(more.Gaps, fmt.Sprintf(
+			"pawl has no record of some %s: they were deleted before it saw them, or have names of about %d bytes or more.", resource, maxIdentity))
 	}
 	return account.Merged(more)
 }

@@ -29,7 +29,7 @@ func (g *Guard) renew(d *domain, how renewal) {
 		if other == d || d == g.core && g.follows(other) {
 			other.Boundary, other.since, other.servedPoison = max(other.Boundary, other.shown), now, false
 			if how == forgetRecords {
-				other.shown, other.passed, other.lastGood = 0, now, time.Time{}
+				other.shown, other.passed, other.lastGood, other.Unrecorded = 0, now, time.Time{}, nil
 			}
 		}
 	}

@@ -134,6 +134,14 @@ func (p *Pass) SawDelete() {
 		known.State = ledger.Deleting
 		p.g.records.put(known.Object, time.Now())
 	})
+	p.g.mu.Lock()
+	defer p.g.mu.Unlock()
+	// A restore may bring back an object that pawl never saw, and no survey would find it.
+	if known, ok := p.g.records.find(p.ref.Key); (!ok || known.State == ledger.Missing) && !passesFences(p.resource()) {
+		if home := p.recording(1); home != nil {
+			p.g.noteUnrecorded(home, p.resource())
+		}
+	}
 }
 
 // withLive calls do if the named object was recorded as live before the request arrived.
