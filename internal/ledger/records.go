@@ -5,8 +5,11 @@
 package ledger
 
 import (
+	"cmp"
 	"path"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
 )
@@ -24,6 +27,19 @@ func (r Resource) String() string {
 	}
 	return r.Name + "." + r.Group
 }
+
+// Compare orders resources by name, and then by group.
+func (r Resource) Compare(other Resource) int {
+	return cmp.Or(cmp.Compare(r.Name, other.Name), cmp.Compare(r.Group, other.Group))
+}
+
+// GroupResource returns the resource as client-go names it.
+func (r Resource) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: r.Group, Resource: r.Name}
+}
+
+// ResourceOf is the inverse of GroupResource.
+func ResourceOf(r schema.GroupResource) Resource { return Resource{Group: r.Group, Name: r.Resource} }
 
 // Key names an object. With an empty Name it stands for a collection, in one namespace or all.
 type Key struct {
