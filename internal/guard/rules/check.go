@@ -1,0 +1,226 @@
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/guard/inventory"
+	"github.com/pawl-proxy/pawl/internal/ledger"
+)
+
+const (
+	// maxUnsettled is how many background checks in a row wait for an apiserver that does not answer lists.
+	maxUnsettled = 15
+	// webhookTimeout is how long a custom resource's conversion webhook may hold up the core's check.
+	webhookTimeout = time.Second
+	// faultRetry is how often a resource that is broken, or cannot be listed, is tried again.
+	faultRetry = 10 * time.Second
+)
+
+// A depth is how hard a check looks.
+type depth int
+
+const (
+	// quick is for a first read in a Healthy domain.
+	quick depth = iota
+	// thorough is for a suspect, a new link and the background.
+	thorough
+	// deep is for a reason to think that something happened to storage. Only a deep check ends such doubts.
+	deep
+)
+
+// A check is one comparison of a domain's records with storage: gets (walk.go), then lists if need be (lists.go).
+type check struct {
+	*Job
+	Task
+	Why
+	m     *Machine
+	d     *domain
+	depth depth
+	// The time, the Generation, and the domain's doubts and covered, as the check began.
+	begun, covered     time.Time
+	generation, doubts uint64
+
+	findings []finding
+	// intact is set once an object that an earlier check covered is found as it was. Storage then still holds everything
+	// up to that object's revision.
+	intact bool
+	// listed is set once a list has agreed with a high water.
+	listed bool
+	// unsettled is set if some apiserver did not answer the lists in time, so that a later check must repeat them.
+	unsettled bool
+}
+
+// A finding is a record and what a quorum get showed of it.
+type finding struct {
+	inventory.Record
+	got Answer
+}
+
+// surprising reports whether a finding is no evidence and yet could be a rollback's doing.
+func (f finding) surprising() bool {
+	return f.State == ledger.Live && f.got.UID != f.UID || f.State == ledger.Deleting && f.got.Sighting == f.Sighting
+}
+
+// A fault is why checks leave a resource out.
+type fault struct {
+	// broken is when it alone last gave no answer to a get, and unlisted the same for a list.
+	broken, unlisted time.Time
+	problem          string
+}
+
+// check adds a check to a job, which fails if storage gives no answer.
+func (m *Machine) check(j *Job, d *domain, task Task, why Why) {
+	if d.State > Suspect || d != m.events && d.followsCore() && m.core.State == Fenced {
+		return
+	}
+	c := &check{Task: task, Why: why, m: m, d: d, begun: m.now, covered: d.covered, generation: m.gates.Generation, doubts: d.doubts}
+	if d.State == Suspect || task.Kind != Awaited && len(d.troubled) > 0 {
+		c.depth = deep
+	} else if task.Kind != Awaited || task.At != (Target{}) || why.Link != nil || len(why.Suspects) > 0 {
+		c.depth = thorough
+	}
+	ended := func(err error) {
+		c.count(err)
+		j.fail(err)
+	}
+	j.child(time.Time{}, c.walk, func(err error) {
+		if found, ok := errors.AsType[*evidence](err); ok {
+			j.child(time.Time{}, func(j *Job) { m.weigh(j, found, c.generation) }, ended)
+			return
+		}
+		if err == nil {
+			c.pass()
+		}
+		ended(err)
+	})
+}
+
+// pass takes what a check without evidence has learned.
+func (c *check) pass() {
+	m, d := c.m, c.d
+	if d.Since > c.generation || d.State == Fenced {
+		return
+	}
+	if c.routine() {
+		if d.unsettled++; !c.unsettled {
+			d.unsettled = 0
+		}
+		d.Watches = d.watching // When a rollback shows, the outage around it may have ended every watch.
+	}
+	for _, f := range c.findings {
+		if f.Ref == KubeSystem && !m.cluster.Exists() {
+			m.cluster = f.got.Sighting
+		} else if !m.AlwaysRead(f.Key) && (!f.surprising() || !c.unsettled || d.unsettled > maxUnsettled) {
+			c.update(f)
+		}
+	}
+	if c.depth == deep && c.At == (Target{}) {
+		m.reassure(d, c.doubts)
+	}
+	if len(c.findings) > 0 && c.begun.After(d.covered) {
+		d.covered = c.begun
+	}
+	if (len(c.findings) > 0 || c.listed) && c.begun.After(d.lastGood) {
+		d.lastGood = c.begun
+	}
+}
+
+// routine reports whether the check is the domain's own of each Interval.
+func (c *check) routine() bool { return c.Kind == Background && c.At == Target{} }
+
+// update brings a record up to date, unless traffic has.
+func (c *check) update(f finding) {
+	object := f.Object
+	if f.got.Revision != 0 {
+		object.Sighting, object.State = f.got.Sighting, ledger.Live
+	} else if f.State == ledger.Live {
+		object.State = ledger.Missing
+	}
+	if object != f.Object {
+		c.m.Inventory.Put(object, c.m.now, func(known inventory.Record) bool { return known == f.Record })
+	}
+}
+
+// count counts a check. Storage that no apiserver can reach may be in the middle of a restore.
+func (c *check) count(err error) {
+	if err == nil {
+		c.m.passed++
+		return
+	}
+	c.m.failed++
+	if failure, _ := errors.AsType[noAnswer](err); c.At != (Target{}) || failure.Outcome == Throttled {
+		return
+	}
+	if c.d.State == Healthy {
+		c.m.warn("a check for rollbacks got no answer, so requests wait for the next", slog.String("domain", c.d.Name), slog.Any("error", err))
+	}
+	c.m.suspect(c.d)
+}
+
+// examine gets an object and judges it.
+func (c *check) examine(known inventory.Record) {
+	c.getUnlessBroken(known.Ref, func(got Answer) {
+		if c.got(got) || got.Outcome == Unserved {
+			c.findings = append(c.findings, finding{known, got})
+			c.intact = c.intact || c.wasCovered(known) && got.Sighting == known.Sighting
+			c.fail(evidenceOf(c.judge(known, got), known.Ref, known.Sighting, got))
+		}
+	})
+}
+
+func (c *check) judge(known inventory.Record, got Answer) consistency.Evidence {
+	kind := consistency.JudgeGet(known.Sighting, got.Sighting)
+	switch {
+	case known.Ref == KubeSystem && got.Outcome != Unserved:
+		return cmp.Or(consistency.JudgeCluster(known.Sighting, got.Sighting), kind)
+	case kind != "" && known.Ref == c.m.Heartbeat:
+		return consistency.HeartbeatWentBack
+	default:
+		return kind
+	}
+}
+
+// getUnlessBroken is a get that tells one broken resource from storage that does not answer, by a get of kube-system.
+func (c *check) getUnlessBroken(ref ledger.Ref, then func(Answer)) {
+	get := Read{Verb: Get, Ref: ref, At: c.At, Screen: c.d.Name}
+	control := get
+	// Only a custom resource has a webhook that can hang.
+	if control.Ref = KubeSystem; c.d == c.m.core && !BuiltIn(ref.Resource.Group) {
+		get.Timeout = webhookTimeout
+	}
+	noted := func(got Answer) {
+		switch known := c.m.faults[ref.Resource]; got.Outcome {
+		case Answered, Unserved:
+			c.m.faults[ref.Resource] = fault{unlisted: known.unlisted}
+		case Broken:
+			c.m.faults[ref.Resource] = fault{c.m.now, known.unlisted, got.Err.Error()}
+		default:
+		}
+		then(got)
+	}
+	c.read(get, func(got Answer) {
+		if got.Outcome != Broken && (got.Outcome < Failed || get.Timeout == 0) {
+			noted(got)
+			return
+		}
+		c.read(control, func(control Answer) {
+			c.got(control)
+			c.read(get, func(got Answer) {
+				if got.Outcome >= Failed && get.Timeout != 0 {
+					got.Outcome = Broken
+				}
+				noted(got)
+			})
+		})
+	})
+}
+
+// readable reports whether the check should read a resource.
+func (c *check) readable(resource ledger.Resource) bool {
+	broken := c.m.faults[resource].broken
+	return c.m.home(resource) == c.d && (broken.IsZero() || c.Kind == Background && c.m.now.Sub(broken) > faultRetry)
+}
