@@ -11,6 +11,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/cache"
 	"github.com/pawl-proxy/pawl/internal/cachesource"
 	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/process"
@@ -28,7 +29,7 @@ func (p *Proxy) wireGuard() (err error) {
 	if config.Heartbeat, err = guard.ParseHeartbeat(c.Heartbeat); err != nil {
 		return err
 	}
-	if config.Policy, err = guard.ParsePolicy(c.OnRollback); err != nil {
+	if config.Policy, err = rules.ParsePolicy(c.OnRollback); err != nil {
 		return err
 	}
 	if config.Ledger, err = p.openLedger(); err != nil {
@@ -97,7 +98,7 @@ func (p *Proxy) wireCache() (err error) {
 		return err
 	}
 	config := cache.Config{
-		Auto: p.cacheNames.Auto, Memory: c.CacheMemory, MaxStaleness: c.MaxStaleness, BuiltIn: guard.BuiltIn, Log: c.Log,
+		Auto: p.cacheNames.Auto, Memory: c.CacheMemory, MaxStaleness: c.MaxStaleness, BuiltIn: rules.BuiltIn, Log: c.Log,
 		Source: cachesource.Source{Pool: h.Upstreams, Feeds: h.Feeds, Guard: h.Guard},
 	}
 	if len(c.EtcdEndpoints) > 0 {

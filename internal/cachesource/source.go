@@ -17,6 +17,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/cache"
 	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
@@ -32,11 +33,11 @@ type Source struct {
 	Guard *guard.Guard
 }
 
-func (s Source) admit(ctx context.Context, verb guard.Verb, key cache.Key, name string) (context.Context, *guard.Pass, error) {
+func (s Source) admit(ctx context.Context, verb rules.Verb, key cache.Key, name string) (context.Context, *guard.Admission, error) {
 	return s.Guard.Admit(ctx, guard.Request{Verb: verb, Resource: key.Resource, Namespace: key.Namespace, Name: name, Credential: identity.Own()})
 }
 
-func (s Source) client(admission *guard.Pass) apiclient.Client {
+func (s Source) client(admission *guard.Admission) apiclient.Client {
 	return apiclient.Client{Pool: s.Pool, Credential: identity.Own(), UserAgent: "pawl-cache", Vet: admission.Vet}
 }
 
@@ -46,9 +47,9 @@ func scopeOf(key cache.Key) upstream.Scope {
 
 // Get makes a quorum read of a collection or, given a name, of one of its objects.
 func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept string) (*cache.Response, error) {
-	verb := guard.List
+	verb := rules.List
 	if name != "" {
-		verb = guard.Get
+		verb = rules.Get
 	}
 	ctx, admission, err := s.admit(ctx, verb, key, name)
 	if err != nil {
@@ -69,12 +70,12 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 	return &cache.Response{
 		Response: resp.Response,
 		Saw: func(item wire.Meta) {
-			admission.SawObject(item, guard.Current)
+			admission.SawObject(item, rules.Current)
 			revision, _ := consistency.ParseRevision(item.ResourceVersion)
 			newest = max(newest, revision)
 		},
 		Listed: func(revision consistency.Revision) error {
-			admission.SawRevision(revision, guard.Current)
+			admission.SawRevision(revision, rules.Current)
 			// If the cache's feed lacks this object, that gets it moved.
 			s.Feeds.Saw(req.Resource, newest)
 			if admission.Tainted() {
@@ -87,7 +88,7 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 
 // Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
 func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revision, deliver func(wire.Event) error) error {
-	ctx, admission, err := s.admit(ctx, guard.Watch, key, "")
+	ctx, admission, err := s.admit(ctx, rules.Watch, key, "")
 	if err != nil {
 		return err
 	}
@@ -111,7 +112,7 @@ func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revi
 }
 
 // deliverNext delivers one event. Behind a fence it waits, which keeps the cache's copies as they were.
-func deliverNext(ctx context.Context, f *feed.Feed, admission *guard.Pass, deliver func(wire.Event) error) error {
+func deliverNext(ctx context.Context, f *feed.Feed, admission *guard.Admission, deliver func(wire.Event) error) error {
 	event, err := f.Next()
 	if err != nil {
 		return err

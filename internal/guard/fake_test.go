@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +21,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/process"
@@ -83,8 +86,7 @@ func newRig(t *testing.T) *rig {
 	var running sync.WaitGroup
 	running.Go(func() { pool.Run(t.Context()) })
 	t.Cleanup(func() {
-		r.locked(r.stop)
-		r.tasks.Wait()
+		r.halt()
 		running.Wait()
 		must(t, file.Close())
 	})
@@ -139,11 +141,11 @@ func partial(name string, s consistency.Sighting) metav1.PartialObjectMetadata {
 }
 
 func pathOf(resource schema.GroupVersionResource, name string) string {
-	return objectURL(ledger.Ref{Key: ledger.Key{Resource: resourceOf(resource.GroupResource()), Name: name}, Version: "v1"}, nil).Path
+	return apiclient.ObjectURL(upstream.Scope{Resource: resource, Name: name}, apiclient.Quorum).Path
 }
 
 // admit starts a request on a new connection.
-func (r *rig) admit(verb Verb, resource schema.GroupVersionResource) (context.Context, *Pass) {
+func (r *rig) admit(verb rules.Verb, resource schema.GroupVersionResource) (context.Context, *Admission) {
 	r.t.Helper()
 	ctx, pass, err := r.Admit(r.t.Context(), Request{Verb: verb, Resource: resource, Session: "operator", Credential: identity.Own(), Conn: new(Conn)})
 	must(r.t, err)
@@ -165,8 +167,8 @@ func (r *rig) store(resource schema.GroupVersionResource, name string) (meta wir
 func (r *rig) write(resource schema.GroupVersionResource, names ...string) {
 	r.t.Helper()
 	for _, name := range names {
-		_, pass := r.admit(Write, resource)
-		pass.SawObject(r.store(resource, name), Committed)
+		_, pass := r.admit(rules.Write, resource)
+		pass.SawObject(r.store(resource, name), rules.Committed)
 		pass.Close()
 	}
 }
@@ -180,15 +182,14 @@ func (r *rig) snapshot() (restore func(bump consistency.Revision)) {
 	}
 }
 
-// patrolOnce runs the background check of every domain to its end.
-func (r *rig) patrolOnce() {
+// checkOnce runs the background tasks of one tick to their end.
+func (r *rig) checkOnce() {
 	r.t.Helper()
-	var domains map[string]*domain
-	r.locked(func() { domains = maps.Clone(r.domains) })
-	for _, d := range domains {
-		if d != r.events {
-			must(r.t, r.patrolDomain(d))
-		}
+	var tasks []rules.Task
+	uses := r.open.uses()
+	r.do(func(m *rules.Machine) { tasks = m.Tick(uses) })
+	for _, task := range slices.Backward(tasks) {
+		must(r.t, r.ask(task, rules.Why{}).Wait(r.t.Context()))
 	}
 }
 

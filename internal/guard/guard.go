@@ -1,34 +1,28 @@
 // Package guard notices when storage loses committed state, and keeps controllers from acting on it.
 //
-// Each request holds a Pass, through which the guard records what it shows and stops it at a fence. Traffic only raises
-// suspicions. An incident needs a check: reads of the guard's own, judged against records made before they were sent.
+// Package rules decides; the guard makes the reads that it asks for, and keeps the fence. Each request holds an
+// Admission, which reads the rules' latest gates without a lock, and records what the request shows in the inventory.
 //
-//	pass, observe, vet       what a request does
-//	check, cross, verdict    from a suspicion to evidence
-//	incident, survey         from evidence to an account and an acknowledgement
-//	epoch, poison, recovery  what follows an acknowledgement
-//
-// One lock guards all state, and is never held over I/O or a callback.
+//	admission.go, observe.go, resume.go, vet.go  what a request does
+//	task.go, read.go, credentials.go             the rules' reads
+//	incident.go, store.go, inspect.go            an incident's survey, acknowledgement and storage
 package guard
 
 import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/pawl-proxy/pawl/internal/guard/inventory"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/process"
+	"github.com/pawl-proxy/pawl/internal/share"
 	"github.com/pawl-proxy/pawl/internal/upstream"
-)
-
-const (
-	// checkInterval is the pace of background checks and of the heartbeat.
-	checkInterval = time.Second
-	// idleAfter is how long a domain other than the core is checked after its last request.
-	idleAfter = time.Minute
 )
 
 // Match selects resources.
@@ -40,13 +34,13 @@ type Config struct {
 	Ledger *ledger.File
 	// Shared holds the incidents of all replicas, which Ledger then mirrors.
 	Shared    ledger.Journal
-	Heartbeat Heartbeat
-	Policy    Policy
+	Heartbeat ledger.Ref
+	Policy    rules.Policy
 	// Sessions names the sessions that have seen any of the resources.
 	Sessions func(Match) []string
 	// Processes learn of each incident while its fence is up, and add to its account.
 	Processes *process.Table
-	// OnEpoch must forget the floors and caches of the resources before it returns.
+	// OnEpoch must forget the floors and caches of the resources before it returns, and must not call the guard.
 	OnEpoch func(Match)
 	// OnIncident is told of each change of an incident.
 	OnIncident func(Change, ledger.Incident)
@@ -55,104 +49,135 @@ type Config struct {
 
 // A Guard watches over the storage behind one pool of upstreams.
 type Guard struct {
-	config Config
-	ctx    context.Context // ends with Run; checks outlive the requests that start them
-	stop   context.CancelFunc
-	tasks  sync.WaitGroup
+	config     Config
+	ctx        context.Context // ends with Run; checks outlive the requests that start them
+	stop       context.CancelFunc
+	spawning   sync.Mutex // orders stop and new goroutines
+	goroutines sync.WaitGroup
 
-	storing sync.Mutex // orders writes to the ledger; taken before mu
-	turning sync.Mutex // orders changes of epoch; taken before mu
+	// What requests use, with no lock in common.
+	gates     atomic.Pointer[rules.Gates]
+	inventory *inventory.Inventory
+	open      openRequests
+	held      heldRevisions
+	fits      sync.Map // fitKey to the *rules.Gate for which the link Fits
 
-	mu           sync.Mutex
-	core, events *domain
-	domains      map[string]*domain
-	records      records
-	incidents    []ledger.Incident // by id
-	unsaved      map[incidentKey]bool
-	untold       bool // the processes have yet to learn of a change to the incidents
-	passes       map[*Pass]struct{}
-	standings    map[standingKey]*standing
-	denied       map[right]time.Time // when pawl's own credential was refused
-	positions    positions
-	tally        tally
+	world  *world
+	queues share.Queues[rules.Task, rules.Why]
+	store  store
+	fences atomic.Uint64 // how many have gone up
+
+	mu      sync.Mutex // never held over I/O
+	rules   *rules.Machine
+	surveys map[string]chan struct{} // by domain; closed when its latest has ended
+	unsaved map[rules.IncidentKey]bool
+	// problems holds the latest error of each thing that the guard keeps doing.
+	problems map[chore]string
 }
 
 // New returns a Guard that knows what the ledger holds. It moves no traffic.
 func New(config Config) (*Guard, error) {
-	g := &Guard{
-		config: config, domains: map[string]*domain{}, records: newRecords(maxObjects), unsaved: map[incidentKey]bool{},
-		passes: map[*Pass]struct{}{}, standings: map[standingKey]*standing{}, denied: map[right]time.Time{},
-	}
+	g := &Guard{config: config, surveys: map[string]chan struct{}{}, unsaved: map[rules.IncidentKey]bool{}, problems: map[chore]string{}}
 	g.ctx, g.stop = context.WithCancel(context.Background())
-	g.core, g.events = g.domain(ledger.CoreDomain), g.domain(ledger.EventsDomain)
+	g.world = &world{pool: config.Pool, open: &g.open, denied: map[right]time.Time{}}
 	if err := g.load(); err != nil {
 		g.stop()
 		return nil, err
 	}
-	g.followProcesses()
 	return g, nil
 }
 
 // Run checks storage and writes the ledger until ctx ends.
 func (g *Guard) Run(ctx context.Context) {
 	g.followIncidents()
-	g.every(checkInterval, g.patrol)
+	g.every(rules.Interval, g.tick)
 	g.every(saveInterval, g.save)
-	if g.config.Heartbeat != (Heartbeat{}) {
-		g.every(checkInterval, g.beat)
+	if g.config.Heartbeat.Name != "" {
+		g.every(rules.Interval, g.beat)
 	}
 	if g.config.Shared != nil {
 		g.every(shareInterval, g.share)
 	}
 	<-ctx.Done()
-	g.mu.Lock()
-	g.stop()
-	g.mu.Unlock()
-	g.tasks.Wait()
+	g.halt()
 	g.save()
 }
 
-// every runs a task now and then at an interval, until Run ends.
-func (g *Guard) every(interval time.Duration, task func()) {
-	g.tasks.Go(func() {
-		tick := time.NewTicker(interval)
-		defer tick.Stop()
-		for g.ctx.Err() == nil {
-			task()
+func (g *Guard) halt() {
+	g.spawning.Lock()
+	g.stop()
+	g.spawning.Unlock()
+	g.goroutines.Wait()
+}
+
+// spawn runs work on a goroutine that Run waits for, and reports whether it was in time for that.
+func (g *Guard) spawn(work func()) bool {
+	g.spawning.Lock()
+	defer g.spawning.Unlock()
+	running := g.ctx.Err() == nil
+	if running {
+		g.goroutines.Go(work)
+	}
+	return running
+}
+
+// every runs work now and then at an interval, until Run ends.
+func (g *Guard) every(interval time.Duration, work func()) {
+	g.spawn(func() {
+		for tick := time.Tick(interval); g.ctx.Err() == nil; {
+			work()
 			select {
-			case <-tick.C:
+			case <-tick:
 			case <-g.ctx.Done():
 			}
 		}
 	})
 }
 
-// patrol starts the background work that is not still running from the last time.
-func (g *Guard) patrol() {
+// do gives the rules an input, and carries out what follows from it.
+func (g *Guard) do(input func(*rules.Machine)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now := time.Now()
-	for p := range g.passes {
-		for _, d := range g.scope(p.resource()).all() {
-			d.used = now
-		}
+	input(g.rules.At(time.Now()))
+	output := g.rules.Output()
+	// Floors and caches go first, so that no request of a new epoch meets an old one.
+	for _, epoch := range output.Epochs {
+		g.config.OnEpoch(matchOf(epoch.Resources))
 	}
-	g.prune()
-	for _, d := range g.domains {
-		switch {
-		case d == g.events, d.Backend == localBackend && now.Sub(d.placed) < placeInterval:
-		case d != g.core && now.Sub(d.used) > idleAfter:
-			d.doubted = now // Nothing watches it, so it is checked before it is next served.
-		default:
-			g.join(&d.patrolling, func() error { return g.patrolDomain(d) })
-		}
+	if output.Gates != nil {
+		g.gates.Store(output.Gates)
+	}
+	for _, epoch := range output.Epochs {
+		g.endEpoch(epoch)
+	}
+	if output.Accounts {
+		g.tellProcesses()
+	}
+	for _, key := range output.Amended {
+		g.unsaved[key] = true
+	}
+	for _, fence := range output.Fences {
+		g.startSurvey(fence)
+	}
+	for _, retired := range output.Retire {
+		linkOf(retired).Retire()
+	}
+	for _, warning := range output.Warnings {
+		g.config.Log.LogAttrs(g.ctx, slog.LevelWarn, warning.Message, warning.Attrs...)
 	}
 }
 
-func (g *Guard) patrolDomain(d *domain) error {
-	if d != g.core && g.place(d) == localBackend {
-		return nil
+// endEpoch follows the new gates, so that whatever an earlier request still records is dropped too.
+func (g *Guard) endEpoch(epoch rules.Epoch) {
+	for a := range g.open.all() {
+		a.endIfRenewed()
 	}
-	g.vetPeers(d)
-	return g.check(d, target{}, brief{thorough: true, patrol: true})
+	g.held.left.Move(epoch.Resources, &g.held.void)
+	if epoch.Forget {
+		g.inventory.Drop(epoch.Resources)
+	}
+}
+
+func matchOf(match rules.Match) Match {
+	return func(r schema.GroupResource) bool { return match(ledger.ResourceOf(r)) }
 }

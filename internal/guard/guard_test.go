@@ -5,15 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/wire"
@@ -22,19 +23,19 @@ import (
 func TestALostUpdateShowsBelowLostCreatesAndNewWrites(t *testing.T) {
 	r := newRig(t)
 	r.write(nodes, "deleted-long-ago", "kept", "updated")
-	r.patrolOnce()
+	r.checkOnce()
 	r.change(func() { delete(r.objects, pathOf(nodes, "deleted-long-ago")) })
 	restore := r.snapshot()
 	r.write(nodes, "updated")
 	for i := range 50 {
 		r.write(nodes, fmt.Sprint("created-", i))
 	}
-	r.patrolOnce()
+	r.checkOnce()
 	restore(1000)
 	r.write(nodes, "new-history")
 
-	ctx, pass := r.admit(List, nodes)
-	if err := pass.Confirm(ctx); !apierrors.IsServiceUnavailable(err) {
+	ctx, admission := r.admit(rules.List, nodes)
+	if err := admission.Confirm(ctx); !apierrors.IsServiceUnavailable(err) {
 		t.Fatalf("the first read got %v", err)
 	}
 	r.wantIncidents("core ObjectWentBack")
@@ -49,9 +50,9 @@ func TestDeletionsOutOfSightAreNoIncidentAndAreLookedAtOnce(t *testing.T) {
 	for i := range 40 {
 		r.write(nodes, fmt.Sprint(i))
 	}
-	r.patrolOnce()
+	r.checkOnce()
 	r.change(func() { clear(r.objects) })
-	r.patrolOnce()
+	r.checkOnce()
 	var gets atomic.Int64
 	r.change(func() {
 		r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
@@ -61,7 +62,7 @@ func TestDeletionsOutOfSightAreNoIncidentAndAreLookedAtOnce(t *testing.T) {
 			return false
 		}
 	})
-	r.patrolOnce()
+	r.checkOnce()
 	if r.wantIncidents(); gets.Load() > 1 {
 		t.Errorf("the next check made %d gets", gets.Load())
 	}
@@ -70,7 +71,7 @@ func TestDeletionsOutOfSightAreNoIncidentAndAreLookedAtOnce(t *testing.T) {
 func TestAMissingObjectStaysInQuestionUntilListsAnswer(t *testing.T) {
 	r := newRig(t)
 	r.write(nodes, "lost")
-	r.patrolOnce()
+	r.checkOnce()
 	var cached consistency.Sighting
 	var answering atomic.Bool
 	r.change(func() {
@@ -88,40 +89,40 @@ func TestAMissingObjectStaysInQuestionUntilListsAnswer(t *testing.T) {
 			return true
 		}
 	})
-	r.patrolOnce()
+	r.checkOnce()
 	r.wantIncidents()
 	answering.Store(true)
-	r.patrolOnce()
+	r.checkOnce()
 	r.wantIncidents("core CacheDisagrees")
 }
 
 func TestTrafficAloneIsNeverEvidence(t *testing.T) {
 	r := newRig(t)
 	r.write(nodes, "a")
-	ctx, pass := r.admit(List, nodes)
-	pass.SawRevision(5, Current)
-	pass.SawObject(wire.Meta{Name: "a", UID: "uid-a", ResourceVersion: "5"}, Current)
-	pass.Gave(1 << 40)
-	pass.SawTrouble()
-	must(t, pass.Confirm(ctx))
-	r.patrolOnce()
+	ctx, admission := r.admit(rules.List, nodes)
+	admission.SawRevision(5, rules.Current)
+	admission.SawObject(wire.Meta{Name: "a", UID: "uid-a", ResourceVersion: "5"}, rules.Current)
+	admission.Gave(1 << 40)
+	admission.SawTrouble()
+	must(t, admission.Confirm(ctx))
+	r.checkOnce()
 	r.wantIncidents()
 }
 
 func TestAnObservationOfAnEarlierEpochIsDropped(t *testing.T) {
 	r := newRig(t)
 	restore := r.snapshot()
-	ctx, slow := r.admit(Get, nodes)
+	ctx, slow := r.admit(rules.Get, nodes)
 	must(t, slow.Confirm(ctx))
 	r.write(nodes, "a")
 	restore(0)
-	r.patrolOnce()
+	r.checkOnce()
 	r.ack()
-	slow.SawObject(wire.Meta{Name: "a", UID: "uid-a", ResourceVersion: "101"}, Current)
+	slow.SawObject(wire.Meta{Name: "a", UID: "uid-a", ResourceVersion: "101"}, rules.Current)
 	if err := slow.Confirm(ctx); !apierrors.IsServiceUnavailable(err) {
 		t.Errorf("an answer from before the acknowledgement got %v", err)
 	}
-	r.patrolOnce()
+	r.checkOnce()
 	r.wantIncidents("core RevisionWentBack")
 }
 
@@ -130,11 +131,11 @@ func TestWatchesAcrossAnEpoch(t *testing.T) {
 	restore := r.snapshot()
 	r.write(nodes, "a")
 	r.change(func() { r.revision = 110 })
-	watching, open := r.admit(Watch, nodes)
+	watching, open := r.admit(rules.Watch, nodes)
 	must(t, open.Deliver(watching, 105))
-	r.patrolOnce()
+	r.checkOnce()
 	restore(0)
-	r.patrolOnce()
+	r.checkOnce()
 	delivered := make(chan error)
 	go func() { delivered <- open.Deliver(watching, 106) }()
 	r.ack()
@@ -142,7 +143,7 @@ func TestWatchesAcrossAnEpoch(t *testing.T) {
 		t.Errorf("the open watch got %v", err)
 	}
 
-	_, list := r.admit(List, nodes)
+	_, list := r.admit(rules.List, nodes)
 	for _, revision := range []consistency.Revision{101, 103, 105} {
 		list.Gave(revision)
 	}
@@ -152,21 +153,21 @@ func TestWatchesAcrossAnEpoch(t *testing.T) {
 		from    consistency.Revision
 		want    error
 	}{
-		"never given":                        {"operator", list.request.Conn, 104, ErrNewEpoch},
-		"at the boundary":                    {"operator", list.request.Conn, 110, ErrNewEpoch},
+		"never given":                        {"operator", list.conn, 104, ErrNewEpoch},
+		"at the boundary":                    {"operator", list.conn, 110, ErrNewEpoch},
 		"past the boundary":                  {"other", new(Conn), 111, nil},
 		"given to the session":               {"operator", new(Conn), 103, nil},
 		"given to another":                   {"other", new(Conn), 103, ErrNewEpoch},
 		"where a lost watch stood":           {"operator", new(Conn), 105, ErrNewEpoch},
 		"a lost object's":                    {"operator", new(Conn), 101, ErrNewEpoch},
-		"given again on the same connection": {"operator", list.request.Conn, 105, nil},
+		"given again on the same connection": {"operator", list.conn, 105, nil},
 	} {
-		ctx, pass, err := r.Admit(t.Context(), Request{Verb: Watch, Resource: nodes, Session: c.session, Conn: c.conn, Credential: identity.Own()})
+		ctx, admission, err := r.Admit(t.Context(), Request{Verb: rules.Watch, Resource: nodes, Session: c.session, Conn: c.conn, Credential: identity.Own()})
 		must(t, err)
-		if err := pass.WatchFrom(ctx, c.from); !errors.Is(err, c.want) {
+		if err := admission.WatchFrom(ctx, c.from); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
-		pass.Close()
+		admission.Close()
 	}
 }
 
@@ -177,14 +178,14 @@ func TestRestoringANewerBackup(t *testing.T) {
 		r.write(nodes, "a")
 		newer := r.snapshot()
 		older(0)
-		r.patrolOnce()
+		r.checkOnce()
 		if beforeTheAck {
 			newer(0)
 		}
 		r.ack()
 		newer(0)
-		r.locked(func() { clear(r.standings) }) // As after a restart of the apiserver.
-		r.patrolOnce()
+		r.do(func(m *rules.Machine) { m.Retest(ledger.CoreDomain) }) // As after a restart of the apiserver.
+		r.checkOnce()
 		r.wantIncidents(want...)
 	}
 }
@@ -194,9 +195,9 @@ func TestEventsStartAnewWithoutAnIncident(t *testing.T) {
 	restore := r.snapshot()
 	r.write(events, "a")
 	restore(0)
-	watching, _ := r.admit(Watch, events)
-	ctx, pass := r.admit(List, events)
-	if !pass.WentBack(ctx, 100) || !errors.Is(context.Cause(watching), ErrNewEpoch) {
+	watching, _ := r.admit(rules.Watch, events)
+	ctx, admission := r.admit(rules.List, events)
+	if !admission.WentBack(ctx, 100) || !errors.Is(context.Cause(watching), ErrNewEpoch) {
 		t.Errorf("the list was served, or the watch ended with %v", context.Cause(watching))
 	}
 	r.wantIncidents()
@@ -239,13 +240,13 @@ func TestGroupsOutsideTheCore(t *testing.T) {
 			r.change(func() { r.backend = c.backend })
 			restore := r.snapshot()
 			r.change(func() { r.revision += 10 })
-			_, pass := r.admit(Write, widgets)
-			pass.SawRevision(110, Committed)
-			r.patrolOnce()
+			_, admission := r.admit(rules.Write, widgets)
+			admission.SawRevision(110, rules.Committed)
+			r.checkOnce()
 			restore(0)
 			c.then(r)
-			r.patrolOnce()
-			r.patrolOnce()
+			r.checkOnce()
+			r.checkOnce()
 			r.wantIncidents(c.want...)
 			if got := strings.Contains(fmt.Sprint(r.Status().Domains), "alternate"); got != c.unprotected {
 				t.Errorf("the domains are %+v", r.Status().Domains)
@@ -259,8 +260,8 @@ func TestAFirstReadFailsOnlyIfStorageGivesNoAnswer(t *testing.T) {
 		r := newRig(t)
 		r.write(nodes, "a")
 		r.answer("/nodes/", http.StatusInternalServerError, func() string { return `{"message": "` + message + `"}` })
-		ctx, pass := r.admit(Get, widgets)
-		if err := pass.Confirm(ctx); (err == nil) != served || served != (len(r.Status().Skipped) == 1) {
+		ctx, admission := r.admit(rules.Get, widgets)
+		if err := admission.Confirm(ctx); (err == nil) != served || served != (len(r.Status().Skipped) == 1) {
 			t.Errorf("%s: the read got %v, and the status is %+v", message, err, r.Status())
 		}
 	}
@@ -269,7 +270,7 @@ func TestAFirstReadFailsOnlyIfStorageGivesNoAnswer(t *testing.T) {
 func TestAHangingWebhookHoldsUpOneCheck(t *testing.T) {
 	r := newRig(t)
 	r.write(widgets, "a")
-	r.patrolOnce()
+	r.checkOnce()
 	var hung atomic.Int64
 	r.change(func() {
 		r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
@@ -283,8 +284,8 @@ func TestAHangingWebhookHoldsUpOneCheck(t *testing.T) {
 	var before int64
 	for range 2 {
 		before = hung.Load()
-		ctx, pass := r.admit(Get, nodes)
-		must(t, pass.Confirm(ctx))
+		ctx, admission := r.admit(rules.Get, nodes)
+		must(t, admission.Confirm(ctx))
 	}
 	if before == 0 || hung.Load() > before+1 { // One may have been on its way.
 		t.Errorf("the first check sent %d gets to the webhook, and both %d", before, hung.Load())
@@ -301,7 +302,7 @@ func TestALedgerThatCannotBeWrittenStopsNothing(t *testing.T) {
 	}
 	r.write(nodes, "b")
 	restore(0)
-	r.patrolOnce()
+	r.checkOnce()
 	r.wantIncidents("core RevisionWentBack")
 	_, warnings, err := r.Acknowledge(t.Context(), 1, ledger.Ack{By: "test"})
 	if must(t, err); !strings.Contains(fmt.Sprint(warnings), "not yet stored") {
@@ -316,91 +317,85 @@ func TestARestartKeepsTheFenceAndHonoursAnOfflineAcknowledgement(t *testing.T) {
 	r.write(nodes, "a")
 	r.save()
 	restore(0)
-	r.patrolOnce()
+	r.checkOnce()
 	for _, fenced := range []bool{true, false} {
 		restarted, err := New(r.config)
 		must(t, err)
 		restarted.followIncidents()
-		ctx, pass, err := restarted.Admit(t.Context(), Request{Verb: Watch, Resource: nodes, Credential: identity.Own()})
-		if fenced != (err != nil) || !fenced && !errors.Is(pass.WatchFrom(ctx, 101), ErrNewEpoch) {
+		ctx, admission, err := restarted.Admit(t.Context(), Request{Verb: rules.Watch, Resource: nodes, Credential: identity.Own()})
+		if fenced != (err != nil) || !fenced && !errors.Is(admission.WatchFrom(ctx, 101), ErrNewEpoch) {
 			t.Errorf("fenced is %t, and a watch from the lost history got %v", fenced, err)
 		}
-		restarted.locked(restarted.stop)
-		restarted.tasks.Wait()
+		restarted.halt()
 		_, err = ledger.Acknowledge(t.Context(), r.config.Ledger, 1, ledger.Ack{Time: r.Incidents()[0].Opened})
 		must(t, err)
 	}
 }
 
-func TestTheInventoryIsBoundedAndFair(t *testing.T) {
-	s := newRecords(100)
-	put := func(resource string, n int) ledger.Key {
-		key := ledger.Key{Resource: ledger.Resource{Name: resource}, Name: fmt.Sprint(n)}
-		s.put(ledger.Object{Ref: ledger.Ref{Key: key}, Sighting: consistency.Sighting{UID: "u", Revision: consistency.Revision(n)}}, time.Time{})
-		return key
+func TestARestartedPawlKnowsWhenItSawWhatIsLostAndWhatItWatched(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "kept", "updated")
+	_, watch := r.admit(rules.Watch, nodes)
+	r.checkOnce()
+	watch.Close()
+	restore, backedUp := r.snapshot(), time.Now()
+	r.write(nodes, "updated")
+	seen := time.Now().Add(time.Millisecond)
+	r.save()
+	restore(1000)
+
+	r.halt()
+	var err error
+	r.Guard, err = New(r.config)
+	must(t, err)
+	r.checkOnce()
+	incident, err := r.Incident(t.Context(), 1)
+	must(t, err)
+	if b := incident.Bounds; len(b) != 1 || b[0].Side != ledger.Before || b[0].Time.Before(backedUp) || b[0].Time.After(seen) {
+		t.Errorf("the bounds are %v, want one between %s and %s", b, backedUp, seen)
 	}
-	quiet, first, last := put("quiet", 1), put("busy", 2), ledger.Key{}
-	for n := range 1000 {
-		last = put("busy", 3+n)
-	}
-	for key, want := range map[ledger.Key]bool{quiet: true, first: false, last: true} {
-		if _, got := s.find(key); got != want {
-			t.Errorf("%s is on record: %t", key, got)
-		}
-	}
-	if pending, batch := len(s.dirty), s.takeBatch(); pending > 100 || !batch.Replace || len(batch.Objects) != 100 {
-		t.Errorf("%d keys were pending, and the batch has %d objects", pending, len(batch.Objects))
+	if want := []ledger.Resource{{Name: "nodes"}}; !slices.Equal(incident.Watches.Whole, want) {
+		t.Errorf("the watches are %v, want %v", incident.Watches, want)
 	}
 }
 
-func TestWhatAWitnessSaysOfAWatchCache(t *testing.T) {
-	var absent consistency.Sighting
-	old, lost := consistency.Sighting{UID: "a", Revision: 5}, consistency.Sighting{UID: "a", Revision: 9}
-	later, successor := consistency.Sighting{UID: "a", Revision: 20}, consistency.Sighting{UID: "b", Revision: 20}
-	vanished, reverted, resurrected := ledger.Loss{Recorded: lost}, ledger.Loss{Recorded: lost, Found: old}, ledger.Loss{Recorded: old, Found: old}
-	for name, c := range map[string]struct{ got, want verdict }{
-		"keeps a vanished object":       {hear(vanished, lost, absent), poisoned},
-		"keeps it beside its successor": {hear(vanished, lost, successor), poisoned},
-		"keeps a lost update":           {hear(reverted, lost, old), poisoned},
-		"lacks what came back":          {hear(resurrected, absent, old), poisoned},
-		"agrees on an absence":          {hear(vanished, absent, absent), clean},
-		"agrees on the old state":       {hear(reverted, old, old), clean},
-		"merely lags":                   {hear(reverted, old, later), inconclusive},
-		"lags a deletion":               {hear(reverted, old, absent), inconclusive},
-		"was overwritten":               {hear(vanished, successor, successor), inconclusive},
-	} {
-		if c.got != c.want {
-			t.Errorf("a cache that %s: verdict %d, want %d", name, c.got, c.want)
-		}
-	}
-}
-
-func TestFlags(t *testing.T) {
-	inCore := func(r schema.GroupResource) bool { return r.Group != "metrics.k8s.io" }
-	for rules, want := range map[string]string{
-		"":                                 "core false, metrics false",
-		"resync":                           "core true, metrics true",
-		"metrics.k8s.io=resync":            "core false, metrics true",
-		"core=resync":                      "core true, metrics false",
-		"resync metrics.k8s.io=fence":      "core true, metrics false",
-		"resync example.com=fence":         "core false, metrics true",
-		"ignore":                           "is not fence",
-		"=fence":                           "names no API group",
-		"apps=resync":                      "write core=resync",
-		"a.example=fence a.example=resync": "contradicts",
-	} {
-		policy, err := ParsePolicy(strings.Fields(rules))
-		got := fmt.Sprintf("core %t, metrics %t", policy.resyncs("core", inCore), policy.resyncs("metrics.k8s.io", func(r schema.GroupResource) bool { return !inCore(r) }))
-		if err != nil {
-			got = err.Error()
-		}
-		if !strings.Contains(got, want) {
-			t.Errorf("--on-rollback %q: got %q, want %q", rules, got, want)
-		}
-	}
+func TestTheHeartbeatFlag(t *testing.T) {
 	for value, valid := range map[string]bool{"": true, "pawl/pawl-0": true, "pawl": false, "/a": false, "a/b/c": false, "A/b": false} {
 		if _, err := ParseHeartbeat(value); (err == nil) != valid {
 			t.Errorf("--heartbeat %q: %v", value, err)
+		}
+	}
+}
+
+func TestRequestsAndEventsInAHealthyDomainDoNotNeedTheRules(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "a")
+	watching, watch := r.admit(rules.Watch, nodes)
+	must(t, watch.Confirm(watching))
+	link, err := r.config.Pool.Ready()[0].Link(watching, r.client(identity.Own()).Request(nil, ""))
+	must(t, errors.Join(err, watch.Vet(watching, link)))
+
+	r.Guard.mu.Lock()
+	defer r.Guard.mu.Unlock()
+	ctx, list, err := r.Admit(t.Context(), Request{Verb: rules.List, Resource: nodes, Credential: identity.Own(), Conn: watch.conn})
+	must(t, errors.Join(err, list.Vet(ctx, link)))
+	list.SawObject(r.store(nodes, "b"), rules.Current)
+	must(t, errors.Join(list.Confirm(ctx), watch.Deliver(watching, 103)))
+	if list.Close(); r.inventory.Len() != 2 || r.inventory.HighWater(list.ref.Resource).Revision != 103 {
+		t.Errorf("%d objects are on record, with the high water %+v", r.inventory.Len(), r.inventory.HighWater(list.ref.Resource))
+	}
+}
+
+func TestOneSessionsTroubleDelaysNoOther(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "a")
+	_, troubled := r.admit(rules.Write, nodes)
+	troubled.SawTrouble()
+	r.answer("/", http.StatusTooManyRequests, func() string { return "" })
+	for session, waits := range map[string]bool{"operator": true, "another": false} {
+		_, _, err := r.Admit(t.Context(), Request{Verb: rules.Write, Resource: nodes, Session: session, Credential: identity.Own()})
+		if errors.Is(err, errUnanswered) != waits {
+			t.Errorf("%s got %v", session, err)
 		}
 	}
 }

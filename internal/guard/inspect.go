@@ -15,8 +15,11 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
 var errNoUpstream = errors.New("no apiserver is healthy")
@@ -32,11 +35,15 @@ const (
 	HoldsUnknown   Holding = "unknown"
 )
 
+var holdings = [...]Holding{
+	rules.Untested: HoldsUnknown, rules.Inconclusive: HoldsNothing, rules.Clean: HoldsNothing, rules.Poisoned: HoldsInCache, rules.Diverged: HoldsInStorage,
+}
+
 // An Inspection reads the present state of a domain for one person's look at an incident, also behind the fence. It
 // records nothing of the objects that it reads, and borrows no credential.
 type Inspection struct {
-	g *Guard
-	d *domain
+	g      *Guard
+	domain string
 	// asker is the credential of that person, for what pawl's own may not read.
 	asker identity.Credential
 	// refused holds the resources for which pawl's own was refused.
@@ -45,9 +52,7 @@ type Inspection struct {
 
 // Inspect starts an inspection. It moves no traffic.
 func (g *Guard) Inspect(domain string, asker identity.Credential) *Inspection {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return &Inspection{g: g, d: g.domain(domain), asker: asker}
+	return &Inspection{g: g, domain: domain, asker: asker}
 }
 
 // Stored is a quorum get of an object as JSON: all of it, or at least its metadata. It is nil if there is no such object.
@@ -55,67 +60,48 @@ func (i *Inspection) Stored(ctx context.Context, ref ledger.Ref, whole bool) (ob
 	if len(i.g.config.Pool.Ready()) == 0 {
 		return nil, errNoUpstream
 	}
-	accept := acceptMetadata
+	accept := apiclient.Metadata
 	if whole {
-		accept = acceptWhole
+		accept = apiclient.Whole
 	}
 	get := func(credential identity.Credential) error {
-		l := line{pool: i.g.config.Pool, credential: credential, screen: i.g.screened(i.d, target{}).screen}
-		request := newRequest(credential)
+		client := i.g.client(credential)
 		// Checks share the urgent connections, and must not wait behind thousands of these.
-		request.URL, request.Vet, request.Urgent = objectURL(ref, quorum.query()), l.vet(false), false
-		request.Header.Set("Accept", accept)
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		client.Vet, client.Urgent = i.g.screen(i.domain, rules.Get), false
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
-		response, err := l.send(ctx, request)
-		if err != nil {
-			return err
-		}
-		return decode(response, &object)
+		_, err := client.Decode(ctx, client.Request(apiclient.ObjectURL(scopeOf(ref), apiclient.Quorum), accept), &object)
+		return err
 	}
-	err = errRefused
+	err = apiclient.ErrRefused
 	if _, refused := i.refused.Load(ref.Resource); !refused || i.asker.IsOwn() {
 		err = get(identity.Own())
 	}
-	if errors.Is(err, errRefused) && !i.asker.IsOwn() {
+	if errors.Is(err, apiclient.ErrRefused) && !i.asker.IsOwn() {
 		i.refused.Store(ref.Resource, true)
 		err = get(i.asker)
 	}
-	switch {
-	case errors.Is(err, errAbsent), errors.Is(err, errUnserved):
-		return nil, nil
-	case errors.Is(err, errRefused):
+	switch outcome := outcomeOf(err); {
+	case outcome == rules.Answered, outcome == rules.Unserved:
+		return object, nil
+	case outcome == rules.Refused:
 		return nil, errors.New("neither pawl nor you may get them")
-	case errors.Is(err, errBroken):
-		return nil, errBroken // The apiserver's message may quote the object.
+	case outcome == rules.Broken:
+		return nil, errors.New("the resource is broken") // The apiserver's message may quote the object.
 	}
-	return object, err
+	return nil, err
 }
 
 // Holdings tests the upstreams for a few seconds at most, and says what each holds, by its URL.
 func (i *Inspection) Holdings(ctx context.Context) map[string]Holding {
-	g := i.g
-	g.testPeers(ctx, i.d)
-	holdings, ready := map[string]Holding{}, g.config.Pool.Ready()
-	for _, u := range g.config.Pool.Status() {
-		holdings[u.URL] = HoldsUnknown
+	i.g.testPeers(ctx, i.domain)
+	var conditions map[string]rules.Condition
+	i.g.do(func(m *rules.Machine) { conditions = m.Conditions(i.domain) })
+	all := map[string]Holding{}
+	for _, u := range i.g.config.Pool.Status() {
+		all[u.URL] = holdings[conditions[u.URL]]
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	// Behind one address there are many standings, and the worst counts.
-	worst := map[string]verdict{}
-	for _, s := range g.standings {
-		answers := slices.Contains(ready, s.upstream) && (s.link == nil || !s.link.Closed())
-		if s.d == i.d && (s.convicted() || answers && s.verdict < poisoned && s.tested.After(i.d.retest)) {
-			worst[s.upstream.URL()] = max(worst[s.upstream.URL()], s.verdict)
-		}
-	}
-	for url, found := range worst {
-		holdings[url] = [...]Holding{
-			untested: HoldsUnknown, inconclusive: HoldsNothing, clean: HoldsNothing, poisoned: HoldsInCache, diverged: HoldsInStorage,
-		}[found]
-	}
-	return holdings
+	return all
 }
 
 // Served lists the domain's resources that can be watched. Groups that do not answer are left out.
@@ -123,7 +109,7 @@ func (i *Inspection) Served(ctx context.Context) (resources []ledger.Resource, e
 	if len(i.g.config.Pool.Ready()) == 0 {
 		return nil, errNoUpstream
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	client, err := discovery.NewDiscoveryClientForConfigAndClient(&rest.Config{Host: "https://upstream", QPS: -1, UserAgent: userAgent},
 		&http.Client{Transport: i.g.config.Pool.Reader(identity.Own())})
@@ -132,18 +118,45 @@ func (i *Inspection) Served(ctx context.Context) (resources []ledger.Resource, e
 	}
 	_, lists, err := discovery.ServerGroupsAndResourcesWithContext(ctx, client)
 	if len(lists) == 0 {
-		return nil, fmt.Errorf("discovery failed: %w", cmp.Or(err, errUnserved))
+		return nil, fmt.Errorf("discovery failed: %w", cmp.Or(err, apiclient.ErrUnserved))
 	}
-	var covered Match
-	i.g.locked(func() { covered = i.g.covers(i.d) })
+	within := i.g.ResourcesOf(i.domain)
 	for _, list := range lists {
 		version, _ := schema.ParseGroupVersion(list.GroupVersion)
 		for _, served := range list.APIResources {
 			resource := ledger.Resource{Group: version.Group, Name: served.Name}
-			if slices.Contains(served.Verbs, "watch") && !strings.Contains(served.Name, "/") && !isEvents(resource) && covered(groupResource(resource)) {
+			if slices.Contains(served.Verbs, "watch") && !strings.Contains(served.Name, "/") && !rules.IsEvents(resource) && within(resource.GroupResource()) {
 				resources = append(resources, resource)
 			}
 		}
 	}
 	return resources, nil
+}
+
+// ResourcesOf returns the resources that an incident in a domain applies to.
+func (g *Guard) ResourcesOf(domain string) (match Match) {
+	g.do(func(m *rules.Machine) { match = matchOf(m.Resources(domain)) })
+	return match
+}
+
+// PoisonedLinks returns open links that lead to apiservers with a domain's lost history.
+func (g *Guard) PoisonedLinks(domain string) (links []*upstream.Link) {
+	g.do(func(m *rules.Machine) {
+		for _, poisoned := range m.PoisonedLinks(domain) {
+			links = append(links, linkOf(poisoned))
+		}
+	})
+	return links
+}
+
+// VetForGets returns a Vet that keeps gets away from apiservers whose storage is known to have diverged.
+func (g *Guard) VetForGets(domain string) func(context.Context, *upstream.Link) error {
+	return func(_ context.Context, over *upstream.Link) (err error) {
+		g.do(func(m *rules.Machine) {
+			if !m.Condition(domain, m.TargetOf(g.world.link(over))).Serves(rules.Get) {
+				err = errDiverged
+			}
+		})
+		return err
+	}
 }

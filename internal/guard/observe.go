@@ -1,189 +1,153 @@
 package guard
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/guard/inventory"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-// maxIdentity bounds the bytes of an object's namespace, name and UID in the inventory. A check puts the name in a URL,
-// at up to three times its length, and balancers refuse URLs from 8 KiB on.
-const maxIdentity = 2048
+func (a *Admission) sight(revision consistency.Revision, source rules.Source) rules.Sight {
+	return rules.Sight{Revision: revision, Source: source, Arrived: a.arrived, HighWater: a.highWater}
+}
 
-// A Source says what an observation is worth. No revision that a client chose, or that a dry run echoes, may be observed.
-type Source int
+// records reports whether the inventory may take what the request shows.
+func (a *Admission) records() bool {
+	route := a.route()
+	return route.Records() && route.Since() <= a.generation && !a.tainted.Load()
+}
 
-const (
-	// Committed state was in storage at some time: an event, a write's result, or a cache's answer.
-	Committed Source = iota
-	// Current state was in storage after the request arrived: the answer to a quorum read.
-	Current
-	// Created is the result of a create.
-	Created
-	// deleted is the object of a DELETED event.
-	deleted
-)
-
-// Gave records that the client is given a revision that says nothing of storage, such as that of a list at an exact revision.
-func (p *Pass) Gave(revision consistency.Revision) {
-	p.g.mu.Lock()
-	defer p.g.mu.Unlock()
-	if s := p.g.scope(p.resource()); !s.renewedAfter(p.arrived) {
-		p.give(s, revision)
+// showing notes a revision that the client is shown, and returns its route unless that is of a later epoch.
+func (a *Admission) showing(revision consistency.Revision) (route rules.Route, ok bool) {
+	if route = a.route(); route.Home == nil && revision != 0 {
+		a.g.do(func(m *rules.Machine) { m.Meet(a.ref.Resource) })
+		route = a.route()
 	}
+	if ok = revision != 0 && route.Home != nil && route.Since() <= a.generation; ok {
+		route.Home.Traffic.Show(revision)
+	}
+	return route, ok
 }
 
 // SawRevision records a revision that the client is given: that of a list, or of an object on its own.
-func (p *Pass) SawRevision(revision consistency.Revision, source Source) {
-	p.g.mu.Lock()
-	defer p.g.mu.Unlock()
-	p.show(revision, source)
-}
-
-// show needs the guard's lock.
-func (p *Pass) show(revision consistency.Revision, source Source) {
-	if revision == p.from {
+func (a *Admission) SawRevision(revision consistency.Revision, source rules.Source) {
+	if uint64(revision) == a.from.Load() {
 		return // A bookmark may repeat the client's own revision.
 	}
-	home := p.recording(revision)
-	if s := p.g.scope(p.resource()); s.home != nil && !s.renewedAfter(p.arrived) {
-		s.home.shown = max(s.home.shown, revision)
-		p.give(s, revision)
-	}
-	switch {
-	case home == nil:
-	case source == Current && revision < p.highWater:
-		p.suspect(home, ledger.Key{Resource: p.resource()})
+	route, ok := a.showing(revision)
+	switch a.give(route, revision); {
+	case !ok || !a.records():
+	case a.sight(revision, source).ContradictsHighWater():
+		a.suspect(ledger.Key{Resource: a.ref.Resource})
 	default:
-		p.g.records.raise(p.ref, revision, time.Now())
+		a.g.inventory.Raise(a.ref, revision, time.Now(), a.records)
 	}
 }
 
 // SawObject records an object of a get, a list or a write.
-func (p *Pass) SawObject(meta wire.Meta, source Source) {
-	revision, _ := consistency.ParseRevision(meta.ResourceVersion)
-	p.g.mu.Lock()
-	defer p.g.mu.Unlock()
-	if home := p.recording(revision); home != nil {
-		home.shown = max(home.shown, revision)
-		p.take(home, meta, revision, source)
-	}
+func (a *Admission) SawObject(meta wire.Meta, source rules.Source) {
+	a.sawObject(meta, source, ledger.Live)
 }
 
 // SawEvent records the object of a watch event.
-func (p *Pass) SawEvent(event wire.Event) {
+func (a *Admission) SawEvent(event wire.Event) {
 	switch event.Type {
 	case watch.Added, watch.Modified:
-		p.SawObject(event.Meta, Committed)
+		a.sawObject(event.Meta, rules.Committed, ledger.Live)
 	case watch.Deleted:
-		p.SawObject(event.Meta, deleted)
+		a.sawObject(event.Meta, rules.Committed, ledger.Deleted)
 	case watch.Bookmark, watch.Error:
 	}
 }
 
-func (p *Pass) take(home *domain, meta wire.Meta, revision consistency.Revision, source Source) {
-	records := &p.g.records
-	object := ledger.Object{Ref: p.ref, Sighting: consistency.Sighting{UID: meta.UID, Revision: revision}}
+func (a *Admission) sawObject(meta wire.Meta, source rules.Source, state ledger.State) {
+	revision, _ := consistency.ParseRevision(meta.ResourceVersion)
+	object := ledger.Object{Ref: a.ref, Sighting: consistency.Sighting{UID: meta.UID, Revision: revision}, State: state}
 	object.Namespace, object.Name = meta.Namespace, meta.Name
-	if source == deleted {
-		object.State = ledger.Deleted
-	}
-	if source == Created && revision <= p.highWater {
-		home.doubted = time.Now()
-		p.suspect(home, ledger.Key{Resource: p.resource()})
-		return
-	}
-	if home == p.g.events || !addressable(meta) || p.g.isSentinel(object.Key) {
-		records.raise(p.ref, revision, time.Now())
-		if home != p.g.events && len(meta.Namespace)+len(meta.Name)+len(meta.UID) > maxIdentity {
-			p.g.noteUnrecorded(home, p.resource())
+	sight, tooLong := a.sight(revision, source), len(meta.Namespace)+len(meta.Name)+len(meta.UID) > inventory.MaxIdentity
+	switch _, ok := a.showing(revision); {
+	case !ok || !a.records():
+	case source == rules.Created && sight.ContradictsHighWater():
+		a.g.do(func(m *rules.Machine) { m.Doubt(a.ref.Resource) })
+		a.suspect(ledger.Key{Resource: a.ref.Resource})
+	case rules.IsEvents(a.ref.Resource) || tooLong || !addressable(meta) || a.g.rules.AlwaysRead(object.Key):
+		if a.g.inventory.Raise(a.ref, revision, time.Now(), a.records); tooLong {
+			a.unrecorded()
 		}
-		return
-	}
-	known, _ := records.find(object.Key)
-	overtakes := source == Current && known.seen.Before(p.arrived)
-	switch {
-	case revision > known.Revision,
-		revision == known.Revision && known.State != ledger.Live && overtakes:
-		records.put(object, time.Now())
-	case revision < known.Revision && overtakes:
-		p.suspect(home, object.Key)
+	default:
+		var contradicts bool
+		a.g.inventory.Put(object, time.Now(), func(known inventory.Record) bool {
+			contradicts = sight.Contradicts(known)
+			return sight.Replaces(known) && a.records()
+		})
+		if contradicts {
+			a.suspect(object.Key)
+		}
 	}
 }
 
 // addressable reports whether a check can get the object again. An aggregated API could send a name that leads a
 // check, with pawl's credential, to another path.
 func addressable(meta wire.Meta) bool {
-	return meta.Name != "" && meta.UID != "" && len(meta.Namespace)+len(meta.Name)+len(meta.UID) <= maxIdentity &&
-		len(content.IsPathSegmentName(meta.Name))+len(content.IsPathSegmentName(meta.Namespace)) == 0
+	return meta.Name != "" && meta.UID != "" && len(content.IsPathSegmentName(meta.Name))+len(content.IsPathSegmentName(meta.Namespace)) == 0
 }
 
 // SawAbsent records that a quorum get did not find the object that the request names.
-func (p *Pass) SawAbsent() {
-	p.withLive(func(home *domain, known record) { p.suspect(home, known.Key) })
+func (a *Admission) SawAbsent() {
+	if a.sight(0, rules.Current).Contradicts(a.g.inventory.Find(a.ref.Key)) && a.records() {
+		a.suspect(a.ref.Key)
+	}
 }
 
 // SawDelete records that a delete of the object that the request names was accepted.
-func (p *Pass) SawDelete() {
-	p.withLive(func(_ *domain, known record) {
-		known.State = ledger.Deleting
-		p.g.records.put(known.Object, time.Now())
-	})
-	p.g.mu.Lock()
-	defer p.g.mu.Unlock()
-	// A restore may bring back an object that pawl never saw, and no survey would find it.
-	if known, ok := p.g.records.find(p.ref.Key); (!ok || known.State == ledger.Missing) && !passesFences(p.resource()) {
-		if home := p.recording(1); home != nil {
-			p.g.noteUnrecorded(home, p.resource())
-		}
+func (a *Admission) SawDelete() {
+	switch known := a.g.inventory.Find(a.ref.Key); {
+	case !a.records():
+	case known.Name == "" || known.State == ledger.Missing:
+		a.unrecorded() // A restore may bring it back, and no survey would find it.
+	case known.State == ledger.Live && known.Seen.Before(a.arrived):
+		deleting := known.Object
+		deleting.State = ledger.Deleting
+		a.g.inventory.Put(deleting, time.Now(), func(now inventory.Record) bool { return now == known && a.records() })
 	}
 }
 
-// withLive calls do if the named object was recorded as live before the request arrived.
-func (p *Pass) withLive(do func(home *domain, known record)) {
-	p.g.mu.Lock()
-	defer p.g.mu.Unlock()
-	if known, ok := p.g.records.find(p.ref.Key); ok && known.State == ledger.Live && known.seen.Before(p.arrived) {
-		if home := p.recording(known.Revision); home != nil {
-			do(home, known)
-		}
+func (a *Admission) unrecorded() {
+	if home := a.route().Home; home != nil && !rules.Exempt(a.ref.Resource) && !slices.Contains(home.Unrecorded, a.ref.Resource) {
+		a.g.do(func(m *rules.Machine) { m.Unrecorded(a.ref.Resource) })
 	}
 }
 
-// SawTrouble records an upstream 410 or a storage timeout. The domain is checked before it is served again.
-func (p *Pass) SawTrouble() {
-	p.g.mu.Lock()
-	defer p.g.mu.Unlock()
-	if home := p.g.scope(p.resource()).home; home != nil {
-		home.doubted = time.Now()
-	}
+// SawTrouble records an upstream 410 or a storage timeout. The domain is checked before the session is served again.
+func (a *Admission) SawTrouble() {
+	a.g.do(func(m *rules.Machine) { m.Trouble(a.ref.Resource, a.request.Session) })
 }
 
-// recording returns the domain whose records may take a revision from this request, if any. Behind a fence the
-// records stand still: they are what the survey compares with.
-func (p *Pass) recording(revision consistency.Revision) *domain {
-	s := p.g.scope(p.resource())
-	if revision == 0 || s.renewedAfter(p.arrived) {
-		return nil
-	}
-	if s.home == nil {
-		s.home = p.g.domain(domainName(p.resource().Group))
-	}
-	if p.tainted || s.home.unprotected != "" || s.home.open != 0 || s.fence() != 0 && s.home != p.g.events {
-		return nil
-	}
-	return s.home
+// WentBack is told of a quorum list that is below its session's floor, and reports whether to refuse it. A floor counts
+// for nothing if it came from revisions that the guard would not record.
+func (a *Admission) WentBack(ctx context.Context, revision consistency.Revision) (refuse bool) {
+	a.SawRevision(revision, rules.Current)
+	return a.Confirm(ctx) != nil || revision < a.g.inventory.HighWater(a.ref.Resource).Revision && !a.Tainted()
 }
 
 // suspect has an object, or without a name its resource, checked before the answer goes out.
-func (p *Pass) suspect(home *domain, key ledger.Key) {
-	check := p.g.request(home, brief{thorough: true, suspects: []ledger.Key{key}, link: p.link})
-	if p.resource() != leases && !p.request.Observe {
-		p.await(check)
+func (a *Admission) suspect(key ledger.Key) {
+	home := a.route().Home
+	if home == nil {
+		return
+	}
+	check := a.g.ask(rules.Task{Kind: rules.Awaited, Domain: home.Name}, rules.Why{Suspects: []ledger.Key{key}, Link: a.g.world.link(a.link.Load())})
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.request.WaitsForSuspect() && !slices.Contains(a.pending, check) {
+		a.pending = append(a.pending, check)
 	}
 }

@@ -3,9 +3,13 @@ package guard
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/pawl-proxy/pawl/internal/guard/inventory"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
@@ -17,6 +21,14 @@ const (
 	shareTimeout  = 2 * time.Second
 )
 
+// store is the state of the writes to the ledger.
+type store struct {
+	incidents sync.Mutex // orders their writes; taken before the guard's lock
+	// Only save uses these: the last summary that it wrote, and the last time that it failed.
+	summary ledger.Summary
+	failed  time.Time
+}
+
 // load fills a new guard from the ledger.
 func (g *Guard) load() error {
 	stored, err := g.config.Ledger.Load()
@@ -27,81 +39,63 @@ func (g *Guard) load() error {
 	if err != nil {
 		return err
 	}
-	for name, record := range stored.Summary.Domains {
-		g.domain(name).Domain = record
-	}
-	for _, highWater := range stored.Summary.HighWaters {
-		g.records.raise(highWater.Ref, highWater.Revision, time.Time{})
-		if home := g.scope(highWater.Resource).home; home != nil {
-			home.shown, home.doubted = max(home.shown, highWater.Revision), time.Now()
+	g.inventory = inventory.New(inventory.MaxObjects, stored)
+	g.rules = rules.New(time.Now(), rules.Config{World: g.world, Inventory: g.inventory, Policy: g.config.Policy, Heartbeat: g.config.Heartbeat}, stored.Summary)
+	g.do(func(m *rules.Machine) {
+		for _, incident := range incidents {
+			g.unsaved[rules.KeyOf(m.Adopt(0, incident))] = g.config.Shared != nil // It may have changed out of the journal's reach.
 		}
-	}
-	for _, object := range stored.Objects {
-		g.records.put(object, time.Time{})
-	}
-	g.records.cluster = stored.Summary.Cluster
-	if heartbeat := stored.Summary.Heartbeat; heartbeat.Ref == g.config.Heartbeat.ref() {
-		g.records.heartbeat, g.core.shown = heartbeat, max(g.core.shown, heartbeat.Revision)
-	}
-	if g.records.cluster.Exists() || g.records.heartbeat.Exists() {
-		g.core.doubted = time.Now()
-	}
-	g.records.markSaved()
-	for _, incident := range incidents {
-		g.absorb(incident)
-		g.unsaved[keyOf(incident)] = g.config.Shared != nil // It may have been opened or acknowledged out of the journal's reach.
-	}
+	})
 	if g.config.Shared != nil {
 		// A journal that is down is reported, and the last state stands.
 		if err := g.pull(); errors.Is(err, ledger.ErrNewer) || errors.Is(err, ledger.ErrCorrupt) {
 			return err
 		}
 	}
-	// Until Run has followed the incidents, whatever is not yet behind its domain's epoch is a fence.
-	for _, incident := range g.incidents {
-		if d := g.domain(incident.Domain); incident.Epoch >= d.Epoch {
-			d.open = incident.ID
-		}
-	}
+	g.do((*rules.Machine).BlockUnfollowed)
 	return nil
 }
 
 // save writes what has changed. What cannot be written stays in memory, where it still protects, for the next attempt.
 func (g *Guard) save() {
-	g.followProcesses()
-	if g.config.Shared == nil {
+	if g.hearProcesses(); g.config.Shared == nil {
 		g.saveIncidents()
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !g.records.changed || g.tally.records != "" && time.Since(g.tally.recordsTried) < checkInterval {
+	if time.Since(g.store.failed) < rules.Interval {
 		return
 	}
-	batch := g.records.takeBatch()
-	batch.Summary.Domains = map[string]ledger.Domain{}
-	for name, d := range g.domains {
-		batch.Summary.Domains[name] = d.Domain
+	var summary ledger.Summary
+	var batch ledger.Batch
+	var changed bool
+	g.do(func(m *rules.Machine) { // The records must be of the epochs that the summary names.
+		summary = m.Summary()
+		if changed = g.inventory.Changed() || !reflect.DeepEqual(summary, g.store.summary); changed {
+			batch = g.inventory.TakeBatch()
+		}
+	})
+	if !changed {
+		return
 	}
-	g.mu.Unlock()
+	batch.Summary.Domains, batch.Summary.Cluster, batch.Summary.Heartbeat = summary.Domains, summary.Cluster, summary.Heartbeat
 	err := g.config.Ledger.Save(batch)
-	g.mu.Lock()
-	if g.tally.recordsTried = time.Now(); err != nil {
-		g.records.putBack(batch)
+	if g.store.summary = summary; err != nil {
+		g.inventory.PutBack(batch)
+		g.store.failed = time.Now()
 	}
-	g.report(&g.tally.records, "the ledger", err)
+	g.report(savingRecords, err)
 }
 
 // saveIncidents writes the incidents that have changed, after an exchange with the shared journal.
 func (g *Guard) saveIncidents() {
-	g.storing.Lock()
-	defer g.storing.Unlock()
+	g.store.incidents.Lock()
+	defer g.store.incidents.Unlock()
 	var shareErr error
 	if g.config.Shared != nil {
 		shareErr = g.pull()
 	}
 	var changed []ledger.Incident
-	g.locked(func() {
-		changed = slices.DeleteFunc(slices.Clone(g.incidents), func(i ledger.Incident) bool { return !g.unsaved[keyOf(i)] })
+	g.do(func(m *rules.Machine) {
+		changed = slices.DeleteFunc(m.Incidents(), func(i ledger.Incident) bool { return !g.unsaved[rules.KeyOf(i)] })
 		clear(g.unsaved)
 	})
 	for _, incident := range changed {
@@ -109,12 +103,9 @@ func (g *Guard) saveIncidents() {
 			incident, shareErr = g.push(incident)
 		}
 		_, err := g.config.Ledger.Merge(g.ctx, incident)
-		g.locked(func() {
-			if errors.Join(err, shareErr) != nil {
-				g.unsaved[keyOf(incident)] = true
-			}
-			g.report(&g.tally.incidents, "the ledger", err)
-		})
+		if g.report(savingIncidents, err); errors.Join(err, shareErr) != nil {
+			g.do(func(*rules.Machine) { g.unsaved[rules.KeyOf(incident)] = true })
+		}
 	}
 }
 
@@ -128,44 +119,17 @@ func (g *Guard) push(incident ledger.Incident) (ledger.Incident, error) {
 	ctx, cancel := context.WithTimeout(g.ctx, shareTimeout)
 	defer cancel()
 	shared, err := g.config.Shared.Merge(ctx, incident)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.report(&g.tally.shared, "the shared ledger", err); err != nil {
-		return incident, err
+	if g.report(sharing, err); err == nil {
+		g.do(func(m *rules.Machine) { incident = m.Adopt(shared.ID, shared) })
 	}
-	return g.adopt(shared), nil
+	return incident, err
 }
 
-// pull takes in the shared journal's incidents.
 func (g *Guard) pull() error {
 	ctx, cancel := context.WithTimeout(g.ctx, shareTimeout)
 	defer cancel()
 	incidents, err := g.config.Shared.Incidents(ctx)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.report(&g.tally.shared, "the shared ledger", err)
-	var later []ledger.Incident
-	for _, shared := range incidents {
-		known := g.incident(keyOf(shared))
-		// A replica that was cut off from the journal does not know the epoch. If storage passed its checks after that
-		// epoch ended, it has found another rollback, which nobody has acknowledged.
-		if known.Open() && !shared.Open() && !known.Opened.Equal(shared.Opened) && known.LastGood.After(shared.Ack.Time) {
-			later = append(later, known)
-		}
-		if known.ID != shared.ID || known.Lacks(shared) {
-			g.unsaved[keyOf(g.adopt(shared))] = true
-		}
-	}
-	for _, incident := range later {
-		g.amend(g.numbered(incident))
-	}
+	g.report(sharing, err)
+	g.do(func(m *rules.Machine) { m.Pull(incidents) })
 	return err
-}
-
-// adopt absorbs an incident of the shared journal, whose id counts. The caller holds g.mu.
-func (g *Guard) adopt(shared ledger.Incident) ledger.Incident {
-	if i := slices.IndexFunc(g.incidents, shared.Same); i >= 0 {
-		g.incidents[i].ID = shared.ID
-	}
-	return g.absorb(shared)
 }

@@ -2,184 +2,147 @@ package guard
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // peerPatience is how long an acknowledgement waits to learn which apiservers are poisoned.
 const peerPatience = 3 * time.Second
 
-// readsCache reports whether a watch cache may answer the request. Every get that pawl forwards reaches storage.
-func (p *Pass) readsCache() bool {
-	return (p.request.Verb == List || p.request.Verb == Watch) && !isEvents(p.resource())
+var (
+	errPoisoned = apierrors.NewServiceUnavailable(
+		"pawl: the apiserver's watch cache holds a history that storage has lost; restart it, and see \"pawl incidents list\"")
+	errDiverged = apierrors.NewServiceUnavailable(
+		"pawl: the apiserver's storage holds another history than the others'; see \"pawl incidents list\"")
+
+	refusals = map[rules.Fit]error{
+		rules.NotYetTested: errUnanswered, rules.AllPoisoned: errPoisoned, rules.OtherHistory: errDiverged,
+		// It reaches a client if a balancer keeps leading to a poisoned apiserver.
+		rules.CleanElsewhere: wire.Retryable("no connection led to an apiserver that is free of a lost history; try again"),
+	}
+)
+
+type fitKey struct {
+	link       *upstream.Link
+	domain     string
+	readsCache bool
 }
 
-// Vet is the request's upstream.Request.Vet. A new connection may lead to an apiserver that was restarted on restored
-// storage, so it is checked before it serves; one that holds a lost history is refused.
-func (p *Pass) Vet(ctx context.Context, link *upstream.Link) error {
-	g, at := p.g, p.g.targetOf(link)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	p.link = link
-	for _, d := range g.scope(p.resource()).all() {
-		if d == g.events || !p.request.Credential.Proven() && len(d.history) == 0 {
+// Vet is the request's upstream.Request.Vet.
+func (a *Admission) Vet(ctx context.Context, over *upstream.Link) error {
+	a.link.Store(over)
+	route := a.route()
+	for _, gate := range route.Gates() {
+		key := fitKey{over, gate.Name, a.request.ReadsCache()}
+		if fits, _ := a.g.fits.Load(key); fits == gate || gate.Name == ledger.EventsDomain || !a.credential.Proven() && !gate.HasLost() {
 			continue
 		}
-		s := g.standing(d, at)
-		if err := p.prepare(ctx, s, link); err != nil {
-			return err
-		}
-		if err := p.accept(s, link); err != nil {
-			return err
-		}
-	}
-	// A write has no later chance to stop. A watch stays open behind a fence.
-	if p.request.Verb == Watch || p.deferred {
-		return nil
-	}
-	return p.stopped()
-}
-
-// prepare waits, if the request should, until a link is tested and checked. The caller holds the guard's lock, which it releases.
-func (p *Pass) prepare(ctx context.Context, s *standing, link *upstream.Link) error {
-	g := p.g
-	if p.first && len(s.d.history) > 0 && (s.verdict == untested || s.verdict == poisoned && s.convictedOn == nil) {
-		s.lent = p.arrived // This caller may have the rights that were missing.
-	}
-	// Even a list of Leases must not come from a poisoned apiserver.
-	waits := p.waits() || p.readsCache() && !p.request.Observe && len(s.d.history) > 0
-	for asked := time.Now(); !s.vetted.After(asked); {
-		if s.current(link) && s.vetted.After(link.Dialed()) {
-			break
-		}
-		vetting := g.join(&s.vetting, func() error { return g.vet(s, link, false) })
-		if !waits {
-			return nil
-		}
-		g.mu.Unlock()
-		err := vetting.wait(ctx)
-		g.mu.Lock()
-		switch {
-		case err != nil && !link.Usable():
+		switch fit, err := a.fit(ctx, gate, a.g.world.link(over)); {
+		case err != nil && !over.Usable():
 			return upstream.ErrUnusable // The apiserver sent GOAWAY, which says nothing of its storage.
 		case err != nil:
 			return errUnanswered
+		case fit == rules.Fits:
+			a.g.fits.Store(key, gate)
+		case fit == rules.Tainted:
+			a.tainted.Store(true)
+		case refusals[fit] != nil:
+			return refusals[fit]
 		}
 	}
-	return nil
-}
-
-// accept applies the verdict on a link. The caller holds the guard's lock.
-func (p *Pass) accept(s *standing, link *upstream.Link) error {
-	g, d := p.g, s.d
-	if len(d.history) == 0 {
+	// A write has no later chance to stop. A watch stays open behind a fence.
+	if a.request.Verb == rules.Watch || a.deferred.Load() {
 		return nil
 	}
-	if s.verdict < poisoned {
-		tested := s.tested.After(d.retest) && s.tested.After(link.Dialed())
-		if !tested && p.readsCache() && !p.request.Observe {
-			return errUnanswered
-		}
-		p.tainted, s.served = p.tainted || !tested, s.served || p.readsCache() && d.open == 0
-		return nil
-	}
-	switch {
-	case p.request.Observe:
-	case s.verdict == diverged:
-		return errDiverged
-	case g.anyClean(d) && (p.readsCache() || !passesFences(p.resource())):
-		return errElsewhere
-	case p.readsCache() && !g.latest(d).Ack.AllowPoisoned:
-		return errPoisoned
-	case p.readsCache():
-		d.servedPoison = true
-	}
-	p.tainted = true
-	return nil
+	return a.stopped(a.route())
 }
 
-// vet tests an apiserver for poison and checks the storage behind it. link is the connection that needs it, or nil.
-func (g *Guard) vet(s *standing, link *upstream.Link, patrol bool) error {
-	begun := time.Now()
-	verdict, err := g.test(g.ctx, s.d, s.target, link)
-	var checked bool
-	g.locked(func() { checked = link != nil && s.vetted.After(link.Dialed()) })
-	if err == nil && verdict != diverged && !checked {
-		err = g.check(s.d, s.target, brief{thorough: true, patrol: patrol})
-		if err == nil && s.link != nil && !s.link.Probes(identity.Own()) {
-			// Only its callers' credentials travel on this link, and they may reach little.
-			err = g.recheck(s.d, brief{thorough: true})
-		}
-	}
-	if err == nil {
-		g.locked(func() { s.vetted = begun })
-	}
-	return err
-}
-
-// vetPeers starts the background work on the apiservers that the domain's own check does not reach.
-func (g *Guard) vetPeers(d *domain) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !g.config.Pool.Shared() {
-		for i, u := range g.config.Pool.Ready() {
-			if s := g.standing(d, target{upstream: u}); i > 0 || len(d.history) > 0 {
-				g.join(&s.vetting, func() error { return g.vet(s, nil, true) })
+// fit has the rules judge a link, after what it needs if the request waits for that.
+func (a *Admission) fit(ctx context.Context, gate *rules.Gate, over rules.Link) (fit rules.Fit, err error) {
+	waits := a.request.WaitsForLink(gate)
+	for asked := time.Now(); err == nil; {
+		var task rules.Task
+		var needed bool
+		a.g.do(func(m *rules.Machine) {
+			if a.first.Load() {
+				m.Lend(gate.Name, over, a.arrived)
 			}
+			if task, needed = m.Needs(gate.Name, over, asked); !needed || !waits {
+				fit = m.Fit(gate.Name, over, a.request)
+			}
+		})
+		if needed && !waits {
+			a.g.askUnlessBusy(task, rules.Why{Link: over})
 		}
-		return
-	}
-	// One poisoned link stays in use, to show whether its apiserver still runs. The others make way for new dials.
-	var kept *standing
-	for _, s := range g.standings {
-		if s.d == d && s.convicted() && (kept == nil || s.link.Dialed().Before(kept.link.Dialed())) {
-			kept = s
+		if !needed || !waits {
+			break
 		}
+		err = a.g.ask(task, rules.Why{Link: over}).Wait(ctx)
 	}
-	for _, s := range g.standings {
-		if s == kept {
-			g.join(&s.testing, func() error { return g.try(s) })
-		} else if s.d == d && s.verdict >= poisoned {
-			s.link.Retire()
+	return fit, err
+}
+
+func (g *Guard) forgetFits() {
+	for key := range g.fits.Range {
+		if known, _ := key.(fitKey); known.link.Closed() || g.gates.Load().Named(known.domain) == nil {
+			g.fits.Delete(key)
 		}
 	}
 }
 
-// testPeers tests every apiserver that pawl can reach, for a while.
-func (g *Guard) testPeers(ctx context.Context, d *domain) {
+// screen returns a Vet that keeps a read of pawl's own from apiservers that do not serve it in a domain, or nil.
+func (g *Guard) screen(domain string, verb rules.Verb) func(context.Context, *upstream.Link) error {
+	if gate := g.gates.Load().Named(domain); gate == nil || !gate.HasLost() {
+		return nil
+	}
+	return func(ctx context.Context, over *upstream.Link) error {
+		l := g.world.link(over)
+		switch condition, err := g.test(ctx, domain, g.rules.TargetOf(l), l); {
+		case err != nil || condition.Serves(verb):
+			return err
+		case condition == rules.Diverged:
+			return errDiverged
+		default:
+			return errPoisoned
+		}
+	}
+}
+
+// test returns an apiserver's condition, which it first renews if need be. The link may be nil.
+func (g *Guard) test(ctx context.Context, domain string, at rules.Target, over rules.Link) (condition rules.Condition, err error) {
+	for asked, needed := time.Now(), true; err == nil; {
+		g.do(func(m *rules.Machine) {
+			needed, condition = m.NeedsTest(domain, at, over, asked), m.Condition(domain, at)
+		})
+		if !needed {
+			break
+		}
+		err = g.ask(rules.Task{Kind: rules.PoisonTest, Domain: domain, At: at}, rules.Why{Link: over}).Wait(ctx)
+	}
+	return condition, err
+}
+
+// testPeers tests every apiserver that pawl can reach, for a while. What gives no answer is tested before it serves.
+func (g *Guard) testPeers(ctx context.Context, domain string) {
 	ctx, cancel := context.WithTimeout(ctx, peerPatience)
 	defer cancel()
+	var peers []rules.Target
+	g.do(func(m *rules.Machine) { peers = m.Peers(domain) })
 	var tests sync.WaitGroup
-	for _, at := range g.peers(d, nil) {
+	for _, at := range peers {
 		tests.Go(func() {
-			if at.link == nil && at.upstream != nil && g.config.Pool.Shared() {
-				at.link, _ = at.upstream.Link(ctx, newRequest(identity.Own()))
-			}
-			if at.link != nil || at.upstream != nil && !g.config.Pool.Shared() {
-				_, _ = g.test(ctx, d, at, nil) // What gives no answer is tested before it serves.
+			if over, _ := g.world.linkTo(ctx, at, g.client(identity.Own())); over != nil {
+				_, _ = g.test(ctx, domain, g.rules.TargetOf(g.world.link(over)), nil)
 			}
 		})
 	}
 	tests.Wait()
-}
-
-// prune forgets closed links, old refusals and groups of which nothing is left. The caller holds g.mu.
-func (g *Guard) prune() {
-	maps.DeleteFunc(g.denied, func(_ right, until time.Time) bool { return time.Since(until) > denialMemory })
-	if len(g.domains) > maxResources {
-		recorded := map[string]bool{}
-		for name := range g.records.resources {
-			recorded[domainName(name.Group)] = true
-		}
-		maps.DeleteFunc(g.domains, func(name string, d *domain) bool {
-			return d != g.core && d != g.events && !recorded[name] && len(d.history) == 0
-		})
-	}
-	maps.DeleteFunc(g.standings, func(key standingKey, _ *standing) bool {
-		return key.link != nil && key.link.Closed() || g.domains[key.d.name] != key.d
-	})
 }

@@ -85,8 +85,8 @@ type exchange struct {
 	claim   limits.Claim
 	session *session.Session // nil if the caller is not authenticated
 
-	admission *guard.Pass    // nil for discovery and reviews
-	visit     *process.Visit // of a resource request
+	admission *guard.Admission // nil for discovery and reviews
+	visit     *process.Visit   // of a resource request
 	// resumesLost is set for a read that names a revision which this epoch has not given out.
 	resumesLost bool
 

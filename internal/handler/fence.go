@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/process"
 )
@@ -16,7 +17,7 @@ import (
 // resumeReviewTimeout is how long a fence's answer waits to learn whether the caller may make its read.
 const resumeReviewTimeout = 2 * time.Second
 
-var guardVerbs = [...]guard.Verb{kindOther: guard.Write, kindWrite: guard.Write, kindGet: guard.Get, kindList: guard.List, kindWatch: guard.Watch}
+var guardVerbs = [...]rules.Verb{kindOther: rules.Write, kindWrite: rules.Write, kindGet: rules.Get, kindList: rules.List, kindWatch: rules.Watch}
 
 // admit asks the guard to let a resource request in, and tells the caller's process of it either way. It must then leave.
 func (x *exchange) admit() (err error) {

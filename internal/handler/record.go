@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
-	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -99,9 +99,9 @@ func (x *exchange) note(f fact) { _ = x.record(f) }
 
 // tellGuard may wait for a check. For an event behind a fence it waits until the watch ends.
 func (x *exchange) tellGuard(f fact) error {
-	a, source := x.admission, guard.Committed
+	a, source := x.admission, rules.Committed
 	if x.quorum {
-		source = guard.Current
+		source = rules.Current
 	}
 	switch f.kind {
 	case readAnswered, itemsShown:
@@ -115,7 +115,7 @@ func (x *exchange) tellGuard(f fact) error {
 		} else if f.kind == revisionChosen {
 			a.Gave(f.revision)
 		} else {
-			a.SawRevision(f.revision, guard.Committed)
+			a.SawRevision(f.revision, rules.Committed)
 		}
 	case objectAbsent:
 		if x.quorum && x.info.Subresource == "" {
@@ -124,17 +124,17 @@ func (x *exchange) tellGuard(f fact) error {
 		return a.Confirm(x.ctx)
 	case objectWritten:
 		if x.r.Method == http.MethodPost && x.info.Subresource == "" {
-			source = guard.Created
+			source = rules.Created
 		}
 		a.SawObject(f.object, source)
-		a.SawRevision(f.revision, guard.Committed)
+		a.SawRevision(f.revision, rules.Committed)
 	case objectDeleted:
 		a.SawDelete()
 	case itemListed:
 		// Even at a revision that the client chose, an item is as it was committed.
 		a.SawObject(f.object, source)
 	case storageAt:
-		a.SawRevision(f.revision, guard.Current)
+		a.SawRevision(f.revision, rules.Current)
 	case eventRelayed:
 		a.SawEvent(wire.Event{Type: f.change, Meta: f.object})
 		fallthrough

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/checklist"
 	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 )
@@ -57,7 +58,7 @@ func (b *Backend) describeRollbacks(s *pawlv1.GetStatusResponse) {
 }
 
 // describeRescue is that of a domain's latest incident, or nil.
-func (b *Backend) describeRescue(d guard.DomainStatus, incidents []ledger.Incident) *pawlv1.Rescue {
+func (b *Backend) describeRescue(d rules.DomainStatus, incidents []ledger.Incident) *pawlv1.Rescue {
 	for _, incident := range slices.Backward(incidents) {
 		switch {
 		case incident.Domain != d.Name:

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/pawl-proxy/pawl/internal/guard"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 )
@@ -40,7 +40,7 @@ func (a *apiserver) versions(ctx context.Context) (tasks []task, err error) {
 
 // isApart reports whether a group that the guard has never met, and so counts with the core, is an aggregated one.
 func (a *apiserver) isApart(ctx context.Context, group metav1.APIGroup) bool {
-	if a.first.Domain != ledger.CoreDomain || guard.BuiltIn(group.Name) {
+	if a.first.Domain != ledger.CoreDomain || rules.BuiltIn(group.Name) {
 		return false
 	}
 	var apiService struct {

@@ -1,0 +1,108 @@
+package guard
+
+import (
+	"iter"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/ledger"
+)
+
+const (
+	// denialMemory is how long a credential is not tried again where it was refused.
+	denialMemory = 30 * time.Second
+	// maxLenders is how many callers' credentials one read tries.
+	maxLenders = 3
+)
+
+// A right is what pawl's own credential may lack. It has a name only where a role is likely to name one object.
+type right struct {
+	verb rules.Verb
+	key  ledger.Key
+}
+
+// A loan is a credential to try: a lender's, or else pawl's own.
+type loan struct {
+	credential identity.Credential
+	lender     *Admission
+	deny       func(until time.Time)
+}
+
+// refused keeps the credential from being tried again for a while.
+func (l loan) refused(over rules.Link) {
+	// An apiserver that has just started refuses everyone until it has read the roles.
+	l.deny(time.Now().Add(min(denialMemory, max(time.Since(over.Dialed()), 100*time.Millisecond))))
+}
+
+// loans yields pawl's own credential, and then those of open requests for the same resource and namespace. Beyond those,
+// a caller's name in the audit log would stand for reads that it never had in mind.
+func (w *world) loans(read rules.Read, byName bool) iter.Seq[loan] {
+	ref, needed := read.Ref, right{read.Verb, ledger.Key{Resource: read.Ref.Resource}}
+	if byName {
+		needed.key = ref.Key
+	}
+	return func(yield func(loan) bool) {
+		if w.mayUseOwn(read.At, needed) && !yield(loan{identity.Own(), nil, func(until time.Time) { w.deny(needed, until) }}) {
+			return
+		}
+		left := maxLenders
+		for a := range w.open.all() {
+			within := ref.Name == "" || a.ref.Namespace == "" || a.ref.Namespace == ref.Namespace
+			if a.ref.Resource != ref.Resource || !within || !a.lends(read.At, read.Verb) {
+				continue
+			}
+			deny := func(until time.Time) { a.denied[read.Verb].Store(until.UnixMilli()) }
+			if left--; !yield(loan{a.credential, a, deny}) || left == 0 {
+				return
+			}
+		}
+	}
+}
+
+func (a *Admission) lends(at rules.Target, verb rules.Verb) bool {
+	return a.credential.Proven() && !a.closed.Load() && time.Now().UnixMilli() > a.denied[verb].Load() && carries(at, a.credential)
+}
+
+func (w *world) mayUseOwn(at rules.Target, needed right) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return carries(at, identity.Own()) && time.Now().After(w.denied[needed])
+}
+
+func (w *world) deny(needed right, until time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.denied[needed] = until
+}
+
+func (w *world) forgetDenials() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.DeleteFunc(w.denied, func(_ right, until time.Time) bool { return time.Since(until) > denialMemory })
+}
+
+var everywhere = map[string]bool{"": true}
+
+func (w *world) Rights(at rules.Target, verb rules.Verb) func(ledger.Resource) map[string]bool {
+	lent := sync.OnceValue(func() map[ledger.Resource]map[string]bool {
+		lent := map[ledger.Resource]map[string]bool{}
+		for a := range w.open.all() {
+			if resource := a.ref.Resource; a.lends(at, verb) {
+				if lent[resource] == nil {
+					lent[resource] = map[string]bool{}
+				}
+				lent[resource][a.ref.Namespace] = true
+			}
+		}
+		return lent
+	})
+	return func(resource ledger.Resource) map[string]bool {
+		if w.mayUseOwn(at, right{verb, ledger.Key{Resource: resource}}) {
+			return everywhere
+		}
+		return lent()[resource]
+	}
+}

@@ -1,0 +1,87 @@
+package guard
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/share"
+)
+
+// A turn is one run of a task, for all who asked before it began.
+type turn = share.Turn[rules.Why]
+
+// tick starts the background tasks that are not still running from the last time.
+func (g *Guard) tick() {
+	g.world.forgetDenials()
+	g.forgetFits()
+	var tasks []rules.Task
+	uses := g.open.uses()
+	g.do(func(m *rules.Machine) { tasks = m.Tick(uses) })
+	for _, task := range tasks {
+		g.askUnlessBusy(task, rules.Why{})
+	}
+}
+
+// ask returns a turn of a task that has not yet begun.
+func (g *Guard) ask(task rules.Task, why rules.Why) *turn {
+	next, first := g.queues.Join(task, func(all *rules.Why) { all.Add(why) })
+	if first {
+		run := func() { _ = next.Run(g.ctx, func() error { return g.perform(task, next.Value) }) } // Wait returns the error.
+		if !g.spawn(run) {
+			run()
+		}
+	}
+	return next
+}
+
+func (g *Guard) askUnlessBusy(task rules.Task, why rules.Why) {
+	if !g.queues.Busy(task) {
+		g.ask(task, why)
+	}
+}
+
+// perform makes a task's reads until the rules are done with it. An error means that storage gave no answer.
+func (g *Guard) perform(task rules.Task, why rules.Why) error {
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	ctx, cancel := context.WithCancel(g.ctx)
+	defer cancel()
+	var job *rules.Job
+	inputs, fences := make(chan func(*rules.Machine)), g.fences.Load()
+	for input := func(m *rules.Machine) { job = m.Start(task, why) }; ctx.Err() == nil; {
+		g.do(input)
+		if over, err := job.Result(); over {
+			if task.Kind != rules.PoisonTest && g.fences.Load() != fences {
+				g.lendToSurveys()
+			}
+			return err
+		}
+		for _, read := range job.Reads() {
+			readers.Go(func() { g.answer(ctx, read, inputs) })
+		}
+		select {
+		case input = <-inputs:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func (g *Guard) answer(ctx context.Context, read *rules.Read, inputs chan<- func(*rules.Machine)) {
+	answer := g.read(ctx, *read, "", nil)
+	select {
+	case inputs <- func(m *rules.Machine) { m.Answer(read, answer) }:
+	case <-ctx.Done():
+	}
+}
+
+// await waits for a channel to close, but not for long.
+func await(ctx context.Context, done <-chan struct{}, patience time.Duration) {
+	select {
+	case <-done:
+	case <-time.After(patience):
+	case <-ctx.Done():
+	}
+}

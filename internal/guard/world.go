@@ -1,0 +1,66 @@
+package guard
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/upstream"
+)
+
+// A world is the pool and the credentials at hand, as the rules see them.
+type world struct {
+	pool      *upstream.Pool
+	open      *openRequests
+	upstreams sync.Map // the *upstream.Upstream of each URL that the rules were given
+
+	mu     sync.Mutex
+	denied map[right]time.Time // until when pawl's own credential is not tried again
+}
+
+// A link is an upstream.Link for the rules.
+type link struct{ *upstream.Link }
+
+func (l link) URL() string { return l.Upstream().URL() }
+
+// link and linkOf keep nil as it is.
+func (w *world) link(l *upstream.Link) rules.Link {
+	if l == nil {
+		return nil
+	}
+	w.upstreams.LoadOrStore(l.Upstream().URL(), l.Upstream())
+	return link{l}
+}
+
+func linkOf(l rules.Link) *upstream.Link {
+	wrapped, _ := l.(link)
+	return wrapped.Link
+}
+
+// linkTo returns the link that a client must use for a target, or nil if any will do.
+func (w *world) linkTo(ctx context.Context, at rules.Target, client apiclient.Client) (*upstream.Link, error) {
+	known, _ := w.upstreams.Load(at.Upstream)
+	if u, ok := known.(*upstream.Upstream); ok && at.Link == nil {
+		return u.Link(ctx, client.Request(nil, ""))
+	}
+	return linkOf(at.Link), nil
+}
+
+func (w *world) Ready() (urls []string) {
+	for _, u := range w.pool.Ready() {
+		urls = append(urls, u.URL())
+		w.upstreams.LoadOrStore(u.URL(), u)
+	}
+	return urls
+}
+
+func (w *world) Shared() bool { return w.pool.Shared() }
+
+func (w *world) Borrows(l rules.Link) bool { return !carries(rules.Target{Link: l}, identity.Own()) }
+
+func carries(at rules.Target, credential identity.Credential) bool {
+	return at.Link == nil || linkOf(at.Link).Probes(credential)
+}
