@@ -98,7 +98,7 @@ func (p *Proxy) wireIdentity() (err error) {
 	c := p.config
 	p.h.Identities = identity.NewResolver(identity.Options{
 		OwnerToken: p.ownerToken, OwnImpersonates: c.Cluster.Impersonate.UserName != "",
-		ClientCA: p.tls.VerifyOptions, Transport: p.h.Upstreams.Reader, AuthorizationTTL: c.AuthorizationTTL,
+		ClientCA: p.tls.VerifyOptions, Transport: p.h.Upstreams.Transport, AuthorizationTTL: c.AuthorizationTTL,
 	})
 	p.h.Modes, err = session.NewModes(c.Observe, c.EnforceUsers, c.ObserveUsers)
 	return err

@@ -68,7 +68,7 @@ func (c Client) send(ctx context.Context, request *upstream.Request) (*upstream.
 			return nil, err
 		}
 	}
-	return c.Link.Probe(ctx, request)
+	return c.Link.Ask(ctx, request)
 }
 
 // Decode sends a request, decodes its JSON answer, and returns the link that gave it.

@@ -27,9 +27,9 @@ func (c *Cache) noteDivergence(resource schema.GroupResource, through consistenc
 	c.diverged[resource] = divergence{max(through, c.diverged[resource].through), now.Add(divergedFor)}
 }
 
-// Misleads reports whether a client that resumes a watch from a revision may lack an event that the cache lost. It was
+// MayLackEvent reports whether a client that resumes a watch from a revision may lack an event that the cache lost. It was
 // not watching when that was found, and must list again.
-func (c *Cache) Misleads(resource schema.GroupResource, from consistency.Revision) bool {
+func (c *Cache) MayLackEvent(resource schema.GroupResource, from consistency.Revision) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	m := c.diverged[resource]

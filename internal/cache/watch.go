@@ -105,8 +105,8 @@ func (w *Watch) Header() http.Header {
 	return header
 }
 
-// Position returns the revision up to which the watch has had all its events.
-func (w *Watch) Position() consistency.Revision {
+// Reached returns the revision up to which the watch has had all its events.
+func (w *Watch) Reached() consistency.Revision {
 	w.collection.mu.Lock()
 	defer w.collection.mu.Unlock()
 	return w.reached

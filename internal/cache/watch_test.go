@@ -140,7 +140,7 @@ func TestStalledWatcherSlowsNobodyAndCanResume(t *testing.T) {
 		equal(t, true, r.Status().Memory < 1<<20)
 		close(stalled.stalled)
 		stalled.endsWith(ErrUnserved)
-		equal(t, []string{"ADDED big " + stalled.Position().String()}, stalled.events())
+		equal(t, []string{"ADDED big " + stalled.Reached().String()}, stalled.events())
 	}, func(config *Config) { config.Memory = 1 << 20 })
 }
 

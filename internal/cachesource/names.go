@@ -94,7 +94,7 @@ func discover(ctx context.Context, pool *upstream.Pool) (meta.RESTMapperWithCont
 	// The pool supplies the real host.
 	client, err := discovery.NewDiscoveryClientForConfigAndClient(
 		&rest.Config{Host: "https://upstream.invalid", QPS: -1, WarningHandler: rest.NoWarnings{}},
-		&http.Client{Transport: pool.Reader(identity.Own())})
+		&http.Client{Transport: pool.Transport(identity.Own())})
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 	}
 	req := s.client(admission).Request(&url.URL{Path: path.Join(key.Path(), name), RawQuery: query}, accept)
 	if req.Resource = key.Resource.GroupResource(); name == "" && query == "" {
-		req.Scout = scopeOf(key).Probe(req.Credential).URL
+		req.Scout = scopeOf(key).RevisionList(req.Credential).URL
 	}
 	// The cache reads a refusal itself, since it may be in protobuf.
 	resp, err := s.Pool.Read(ctx, req)

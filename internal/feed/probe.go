@@ -109,7 +109,7 @@ func probeError(err error) error {
 
 // beside returns a link that may take the credential, to an apiserver that has come as far as a peer.
 func (p prober) beside(other peer) (*upstream.Link, error) {
-	if other.link.Probes(p.credential) {
+	if other.link.CanAsk(p.credential) {
 		return other.link, nil
 	}
 	err := errInconclusive

@@ -112,7 +112,7 @@ func (i *Inspection) Served(ctx context.Context) (resources []ledger.Resource, e
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	client, err := discovery.NewDiscoveryClientForConfigAndClient(&rest.Config{Host: "https://upstream", QPS: -1, UserAgent: userAgent},
-		&http.Client{Transport: i.g.config.Pool.Reader(identity.Own())})
+		&http.Client{Transport: i.g.config.Pool.Transport(identity.Own())})
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func (a *Admission) Vet(ctx context.Context, over *upstream.Link) error {
 		}
 		switch fit, err := a.fit(ctx, gate, a.g.world.link(over)); {
 		case err != nil && !over.Usable():
-			return upstream.ErrUnusable // The apiserver sent GOAWAY, which says nothing of its storage.
+			return upstream.ErrTryAnotherLink // The apiserver sent GOAWAY, which says nothing of its storage.
 		case err != nil:
 			return errUnanswered
 		case fit == rules.Fits:

@@ -62,5 +62,5 @@ func (w *world) Shared() bool { return w.pool.Shared() }
 func (w *world) Borrows(l rules.Link) bool { return !carries(rules.Target{Link: l}, identity.Own()) }
 
 func carries(at rules.Target, credential identity.Credential) bool {
-	return at.Link == nil || linkOf(at.Link).Probes(credential)
+	return at.Link == nil || linkOf(at.Link).CanAsk(credential)
 }

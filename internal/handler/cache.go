@@ -108,7 +108,7 @@ func (x *exchange) watchCached(collection *cache.Collection, req *cache.Request)
 			return errCacheExpired
 		case errors.Is(err, cache.ErrUnserved):
 			watch.Close()
-			return w.takeOver(watch.Position())
+			return w.takeOver(watch.Reached())
 		default:
 			return err
 		}

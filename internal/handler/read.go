@@ -91,7 +91,7 @@ func (x *exchange) tooLarge(stored consistency.Revision) error {
 
 // storedRevision asks storage for its revision. That takes the right to list.
 func (x *exchange) storedRevision() (_ consistency.Revision, known bool) {
-	req := x.scope().Probe(x.caller.Credential)
+	req := x.scope().RevisionList(x.caller.Credential)
 	req.Vet = x.admission.Vet
 	resp, err := x.h.Upstreams.Read(x.ctx, req)
 	if err != nil {
@@ -138,9 +138,9 @@ func (x *exchange) readRequest() *upstream.Request {
 		req.Peek = wire.MaxObjectSize
 		return req
 	}
-	req.Peek, req.Scout = listPeek, x.scope().Probe(x.caller.Credential).URL
+	req.Peek, req.Scout = listPeek, x.scope().RevisionList(x.caller.Credential).URL
 	if x.quorum && !x.observe {
-		req.Check = func(resp *upstream.Response) error {
+		req.Accept = func(resp *upstream.Response) error {
 			if revision, err := resp.ListRevision(); err == nil {
 				return x.refuseBelowFloor(revision)
 			}

@@ -68,7 +68,7 @@ func (x *exchange) startWatch() error {
 		if err := x.admission.WatchFrom(x.ctx, from); err != nil {
 			return x.refuseInStream(err)
 		}
-		if x.h.Cache != nil && x.h.Cache.Misleads(x.resource, from) {
+		if x.h.Cache != nil && x.h.Cache.MayLackEvent(x.resource, from) {
 			return x.refuseInStream(errCacheExpired)
 		}
 	}

@@ -34,7 +34,7 @@ func (p *pass) newAPIServer(u *upstream.Upstream, link *upstream.Link, poisoned 
 	a := &apiserver{pass: p, upstream: u, link: link, poisoned: poisoned, known: map[schema.GroupResource]bool{}}
 	a.source = source{todo: []task{{}}, do: a.do}
 	a.send = func(ctx context.Context, request *upstream.Request) (*upstream.Response, error) {
-		response, err := a.link.Probe(ctx, request)
+		response, err := a.link.Ask(ctx, request)
 		a.reached = a.reached || err == nil
 		return response, err
 	}
@@ -70,7 +70,7 @@ func (p *pass) chooseServers() {
 	links := p.Guard.PoisonedLinks(p.first.Domain)
 	if p.Pool.Shared() {
 		u := p.Pool.All()[0]
-		if i := slices.IndexFunc(links, func(l *upstream.Link) bool { return l.Usable() && l.Probes(identity.Own()) }); i >= 0 {
+		if i := slices.IndexFunc(links, func(l *upstream.Link) bool { return l.Usable() && l.CanAsk(identity.Own()) }); i >= 0 {
 			p.servers = append(p.servers, p.newAPIServer(u, links[i], true))
 		}
 		for range blindDials {

@@ -40,24 +40,24 @@ func (u *Upstream) DialPrivate(ctx context.Context, req *Request) (link *Link, d
 // Keep counts as a use of the link, so that the pool does not close it as idle.
 func (l *Link) Keep() { l.used.Store(time.Now().Unix()) }
 
-// Probes reports whether Probe may send a credential over the link. Beyond what the link Carries, that is pawl's own
+// CanAsk reports whether Ask may send a credential over the link. Beyond what the link Carries, that is pawl's own
 // token, which unlike a certificate belongs to one request and lends nothing to the others on the connection.
-func (l *Link) Probes(credential identity.Credential) bool {
+func (l *Link) CanAsk(credential identity.Credential) bool {
 	config := &l.upstream.pool.dialer.config
 	return l.Carries(&Request{Credential: credential}) ||
 		credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback()
 }
 
-// Probe is Do for a question about the apiserver at the other end of this very link.
-func (l *Link) Probe(ctx context.Context, req *Request) (*Response, error) {
-	if !l.Probes(req.Credential) || l.conn.Reserve() != nil {
+// Ask is Do for a question about the apiserver at the other end of this very link.
+func (l *Link) Ask(ctx context.Context, req *Request) (*Response, error) {
+	if !l.CanAsk(req.Credential) || l.conn.Reserve() != nil {
 		return nil, errUnavailable
 	}
 	return l.send(ctx, req)
 }
 
-// ErrUnusable is for a Vet to return. It sends a request to another link without counting against the upstream.
-var ErrUnusable = errUnavailable
+// ErrTryAnotherLink is for a Vet to return. It sends a request to another link without counting against the upstream.
+var ErrTryAnotherLink = errUnavailable
 
 // Usable reports whether the link can take a request now.
 func (l *Link) Usable() bool { return !l.Closed() && l.conn.Available() > 0 }

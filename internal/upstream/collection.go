@@ -46,8 +46,8 @@ func (s Scope) URL(query url.Values) *url.URL {
 // AcceptMetadataList asks for a JSON list without the objects' content, where the apiserver can leave it out.
 const AcceptMetadataList = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
-// Probe returns the cheapest quorum list of the scope. Its revision is the store's.
-func (s Scope) Probe(credential identity.Credential) *Request {
+// RevisionList returns the cheapest quorum list of the scope. Its revision is the store's.
+func (s Scope) RevisionList(credential identity.Credential) *Request {
 	return &Request{
 		URL: s.URL(url.Values{"limit": {"1"}}), Header: http.Header{"Accept": {AcceptMetadataList}}, Peek: wire.MaxObjectSize,
 		Credential: credential, Resource: s.Resource.GroupResource(),

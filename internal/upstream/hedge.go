@@ -108,7 +108,7 @@ func (r *round) prepare(ctx context.Context, hold *hedgeHold) func() {
 			next.link.Store(link)
 			hold.wait(ctx, link)
 		})
-		if accept := r.route.req.Check; next.err == nil && accept != nil {
+		if accept := r.route.req.Accept; next.err == nil && accept != nil {
 			if err := accept(next.resp); err != nil {
 				_ = next.resp.Body.Close()
 				next.resp, next.err = nil, unsent{err, Refused}

@@ -70,7 +70,7 @@ func (l *Link) Lagging(resource schema.GroupResource, since time.Time) {
 	}
 }
 
-// Do sends a request over this link and no other, once, without Vet or Check.
+// Do sends a request over this link and no other, once, without Vet or Accept.
 // It fails at once if the link is closed or full.
 func (l *Link) Do(ctx context.Context, req *Request) (*Response, error) {
 	if !l.Carries(req) {

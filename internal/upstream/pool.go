@@ -39,7 +39,7 @@ type Reason string
 const (
 	Slow    Reason = "slow"    // a hedged read was answered elsewhere first
 	Failed  Reason = "failed"  // the connection or the apiserver failed
-	Refused Reason = "refused" // the request's Vet or Check did not accept it
+	Refused Reason = "refused" // the request's Vet or Accept did not accept it
 )
 
 // Options configure a Pool.
@@ -192,7 +192,7 @@ func (p *Pool) ranked(resource schema.GroupResource) []*Upstream {
 }
 
 // unavailable returns the retryable error for a request that no upstream served.
-// A Status that a Vet or a Check chose stands.
+// A Status that a Vet or a Accept chose stands.
 func unavailable(cause error) error {
 	if status := (*apierrors.StatusError)(nil); errors.As(cause, &status) {
 		return status

@@ -175,7 +175,7 @@ func TestAReadGoesElsewhere(t *testing.T) {
 			good, _ := serve(t, say("ok"))
 			req := newRequest(http.MethodGet)
 			req.Scout = req.URL
-			req.Check = func(resp *Response) error {
+			req.Accept = func(resp *Response) error {
 				if string(resp.Head) == "stale" {
 					return errors.New("stale")
 				}

@@ -42,9 +42,9 @@ type Request struct {
 	// Peek is how much of the answer's body is read into its Head before the
 	// answer counts as received, so that a read cut short there is sent again.
 	Peek int64
-	// Check, if set, judges an answer to Read. An error discards the answer and
+	// Accept, if set, judges an answer to Read. An error discards the answer and
 	// sends the request to another link.
-	Check func(*Response) error
+	Accept func(*Response) error
 	// Scout, if set, is a cheap read of the same resource. It stands in for a
 	// slow Read, so that an expensive one is sent again only if that will help.
 	Scout *url.URL

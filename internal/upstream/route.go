@@ -45,7 +45,7 @@ func (r *Route) Left() int {
 	return len(r.upstreams)
 }
 
-// Next makes the next attempt; Left must be above 0. It applies the request's Vet, and not its Check.
+// Next makes the next attempt; Left must be above 0. It applies the request's Vet, and not its Accept.
 func (r *Route) Next(ctx context.Context) (*Response, error) { return r.attempt(ctx, r.take(), nil) }
 
 // extend adds an attempt behind a single address.

@@ -12,10 +12,10 @@ import (
 	"github.com/pawl-proxy/pawl/internal/identity"
 )
 
-// Reader returns a transport that sends each request through Read with a
+// Transport returns a transport that sends each request through Read with a
 // credential, for reviews and other small requests that are safe to repeat.
 // It uses only the path and query of their URLs.
-func (p *Pool) Reader(credential identity.Credential) http.RoundTripper {
+func (p *Pool) Transport(credential identity.Credential) http.RoundTripper {
 	return roundTripperFunc(func(in *http.Request) (*http.Response, error) {
 		req := &Request{Method: in.Method, URL: in.URL, Header: in.Header, Credential: credential, Urgent: true}
 		if in.Body != nil {
