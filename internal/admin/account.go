@@ -11,7 +11,6 @@ import (
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/checklist"
-	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/process"
@@ -31,7 +30,7 @@ const (
 // An Inspection reads the present state of an incident's domain. See guard.Inspection.
 type Inspection interface {
 	Stored(ctx context.Context, ref ledger.Ref, whole bool) (json.RawMessage, error)
-	Holdings(ctx context.Context) map[string]guard.Holding
+	Holdings(ctx context.Context) map[string]string
 	Served(ctx context.Context) ([]ledger.Resource, error)
 }
 
@@ -122,9 +121,8 @@ func (s *service) account(ctx context.Context, incident ledger.Incident) *pawlv1
 
 	d, inspection := newDraft(s.manifests, incident, s.incidents.Incidents()), s.backend.Inspect(incident.Domain, callerOf(ctx).token)
 	var asking sync.WaitGroup
-	var holdings map[string]guard.Holding
 	var unserved error
-	asking.Go(func() { holdings = inspection.Holdings(ctx) })
+	asking.Go(func() { d.Apiservers = inspection.Holdings(ctx) })
 	asking.Go(func() { d.Served, unserved = inspection.Served(ctx) })
 	asking.Go(func() { d.Old = s.backend.OldProcesses(ctx, incident.ID) })
 	d.checkLosses(ctx, inspection, s.mayRead(ctx))
@@ -132,11 +130,7 @@ func (s *service) account(ctx context.Context, incident ledger.Incident) *pawlv1
 	if unserved != nil {
 		d.cannotf("Which other resources there are: %v.", unserved)
 	}
-	d.Apiservers = map[string]string{}
-	for url, holding := range holdings {
-		d.Apiservers[url] = string(holding)
-	}
-	if len(holdings) == 1 && len(incident.Poisoned) == 1 && holdings[incident.Poisoned[0]] == guard.HoldsNothing {
+	if len(d.Apiservers) == 1 && len(incident.Poisoned) == 1 && d.Apiservers[incident.Poisoned[0]] == checklist.Clean {
 		d.cannotf("Whether other apiservers answer at %s. None that pawl's connections reach is poisoned.", incident.Poisoned[0])
 	}
 	return d.finish()

@@ -46,7 +46,6 @@ type Admission struct {
 	ref        ledger.Ref
 	credential identity.Credential
 	conn       *Conn
-	shard      *shard
 	cancel     context.CancelCauseFunc // of a watch
 	// The time, the Generation and the resource's high water, on arrival.
 	arrived    time.Time
@@ -56,7 +55,6 @@ type Admission struct {
 	first      atomic.Bool                   // it is a first read of a collection
 	deferred   atomic.Bool                   // its caller is unknown, so it starts no check until an apiserver has allowed it
 	tainted    atomic.Bool                   // some link was not known to be clean
-	closed     atomic.Bool                   // it lends its credential no more
 	from, last atomic.Uint64                 // where the client asked its watch to start; the latest revision that it was given
 	link       atomic.Pointer[upstream.Link] // the latest that was vetted
 	denied     [rules.Watch]atomic.Int64     // by verb, the Unix millisecond until which its credential is not borrowed again
@@ -85,7 +83,7 @@ func (g *Guard) Admit(ctx context.Context, request Request) (context.Context, *A
 	if request.Verb == rules.Watch {
 		ctx, a.cancel = context.WithCancelCause(ctx)
 	}
-	g.open.add(a)
+	g.open.Store(a, nil)
 	a.endIfRenewed()
 	if a.startChecks() == rules.BeforeSending {
 		if err := a.Confirm(ctx); err != nil {
@@ -149,7 +147,9 @@ func (a *Admission) Confirm(ctx context.Context) error {
 	case route.Since() > a.generation:
 		return errRenewed
 	}
-	a.conn.markRead(checked, a.generation)
+	for _, domain := range checked {
+		a.conn.markRead(domain, a.generation)
+	}
 	return nil
 }
 
@@ -191,8 +191,7 @@ func (a *Admission) Tainted() bool { return a.tainted.Load() }
 // Close ends the request, and the loan of its credential.
 func (a *Admission) Close() {
 	a.leave()
-	a.closed.Store(true)
-	a.shard.remove(a)
+	a.g.open.Delete(a)
 	if a.cancel != nil {
 		a.cancel(nil)
 	}

@@ -2,7 +2,6 @@ package guard
 
 import (
 	"iter"
-	"maps"
 	"sync"
 	"time"
 
@@ -45,7 +44,7 @@ func (w *world) loans(read rules.Read, byName bool) iter.Seq[loan] {
 		needed.key = ref.Key
 	}
 	return func(yield func(loan) bool) {
-		if w.mayUseOwn(read.At, needed) && !yield(loan{identity.Own(), nil, func(until time.Time) { w.deny(needed, until) }}) {
+		if w.mayUseOwn(read.At, needed) && !yield(loan{identity.Own(), nil, func(until time.Time) { w.denied.Store(needed, until) }}) {
 			return
 		}
 		left := maxLenders
@@ -63,25 +62,20 @@ func (w *world) loans(read rules.Read, byName bool) iter.Seq[loan] {
 }
 
 func (a *Admission) lends(at rules.Target, verb rules.Verb) bool {
-	return a.credential.Proven() && !a.closed.Load() && time.Now().UnixMilli() > a.denied[verb].Load() && carries(at, a.credential)
+	return a.credential.Proven() && time.Now().UnixMilli() > a.denied[verb].Load() && carries(at, a.credential)
 }
 
 func (w *world) mayUseOwn(at rules.Target, needed right) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return carries(at, identity.Own()) && time.Now().After(w.denied[needed])
-}
-
-func (w *world) deny(needed right, until time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.denied[needed] = until
+	until, denied := w.denied.Load(needed)
+	return carries(at, identity.Own()) && (!denied || time.Now().After(until.(time.Time)))
 }
 
 func (w *world) forgetDenials() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	maps.DeleteFunc(w.denied, func(_ right, until time.Time) bool { return time.Since(until) > denialMemory })
+	for needed, until := range w.denied.Range {
+		if time.Since(until.(time.Time)) > denialMemory {
+			w.denied.Delete(needed)
+		}
+	}
 }
 
 var everywhere = map[string]bool{"": true}

@@ -79,7 +79,7 @@ type Guard struct {
 func New(config Config) (*Guard, error) {
 	g := &Guard{config: config, surveys: map[string]chan struct{}{}, unsaved: map[rules.IncidentKey]bool{}, problems: map[chore]string{}}
 	g.ctx, g.stop = context.WithCancel(context.Background())
-	g.world = &world{pool: config.Pool, open: &g.open, denied: map[right]time.Time{}}
+	g.world = &world{pool: config.Pool, open: &g.open}
 	if err := g.load(); err != nil {
 		g.stop()
 		return nil, err
@@ -142,7 +142,7 @@ func (g *Guard) do(input func(*rules.Machine)) {
 	output := g.rules.Output()
 	// Floors and caches go first, so that no request of a new epoch meets an old one.
 	for _, epoch := range output.Epochs {
-		g.config.OnEpoch(matchOf(epoch.Resources))
+		g.config.OnEpoch(epoch.Resources.ByGroupResource)
 	}
 	if output.Gates != nil {
 		g.gates.Store(output.Gates)
@@ -151,7 +151,7 @@ func (g *Guard) do(input func(*rules.Machine)) {
 		g.endEpoch(epoch)
 	}
 	if output.Accounts {
-		g.tellProcesses()
+		g.config.Processes.Follow(g.rules.Accounts())
 	}
 	for _, key := range output.Amended {
 		g.unsaved[key] = true
@@ -176,8 +176,4 @@ func (g *Guard) endEpoch(epoch rules.Epoch) {
 	if epoch.Forget {
 		g.inventory.Drop(epoch.Resources)
 	}
-}
-
-func matchOf(match rules.Match) Match {
-	return func(r schema.GroupResource) bool { return match(ledger.ResourceOf(r)) }
 }

@@ -261,7 +261,7 @@ func TestAFirstReadFailsOnlyIfStorageGivesNoAnswer(t *testing.T) {
 		r.write(nodes, "a")
 		r.answer("/nodes/", http.StatusInternalServerError, func() string { return `{"message": "` + message + `"}` })
 		ctx, admission := r.admit(rules.Get, widgets)
-		if err := admission.Confirm(ctx); (err == nil) != served || served != (len(r.Status().Skipped) == 1) {
+		if err := admission.Confirm(ctx); (err == nil) != served || served != (len(r.Status().Unchecked) == 1) {
 			t.Errorf("%s: the read got %v, and the status is %+v", message, err, r.Status())
 		}
 	}
@@ -297,7 +297,7 @@ func TestALedgerThatCannotBeWrittenStopsNothing(t *testing.T) {
 	must(t, r.config.Ledger.Close())
 	restore := r.snapshot()
 	r.write(nodes, "a")
-	if r.save(); r.Status().LedgerError == "" {
+	if r.save(); r.Status().LedgerProblem == "" {
 		t.Error("the status does not report the ledger")
 	}
 	r.write(nodes, "b")

@@ -10,7 +10,6 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/guard/survey"
 	"github.com/pawl-proxy/pawl/internal/ledger"
-	"github.com/pawl-proxy/pawl/internal/process"
 )
 
 const (
@@ -20,14 +19,14 @@ const (
 	lenderPatience = 2 * time.Second
 )
 
-// A Change is a step in the life of an incident.
+// A Change is a step in the life of an incident, as events name it.
 type Change string
 
 // The changes. With --on-rollback=resync, a long survey may end after the acknowledgement.
 const (
-	Opened       Change = "opened"
-	Surveyed     Change = "surveyed"
-	Acknowledged Change = "acknowledged"
+	Opened       Change = "IncidentOpened"
+	Surveyed     Change = "IncidentSurveyed"
+	Acknowledged Change = "IncidentAcknowledged"
 )
 
 // startSurvey follows a new fence. The caller holds g.mu.
@@ -58,7 +57,7 @@ func (g *Guard) lendToSurveys() {
 // completeAccount announces an incident, surveys it, and announces that.
 func (g *Guard) completeAccount(fence rules.Fence, losses *survey.Survey) {
 	incident := fence.Incident
-	g.announce(Opened, g.publish(ledger.Incident{Domain: incident.Domain, Epoch: incident.Epoch, Sessions: g.config.Sessions(matchOf(fence.Resources))}))
+	g.config.OnIncident(Opened, g.publish(ledger.Incident{Domain: incident.Domain, Epoch: incident.Epoch, Sessions: g.config.Sessions(fence.Resources.ByGroupResource)}))
 	// What passes the fence must not be held to floors that storage no longer reaches.
 	g.config.OnEpoch(func(r schema.GroupResource) bool {
 		return fence.Resources(ledger.ResourceOf(r)) && rules.Exempt(ledger.ResourceOf(r))
@@ -75,21 +74,8 @@ func (g *Guard) completeAccount(fence rules.Fence, losses *survey.Survey) {
 	// Whoever sees that the survey is over may ask for what is kept when it is announced.
 	incident = g.latestOf(incident)
 	incident.Surveyed = true
-	g.announce(Surveyed, incident)
+	g.config.OnIncident(Surveyed, incident)
 	g.publish(incident)
-}
-
-func (g *Guard) announce(change Change, incident ledger.Incident) {
-	log := g.config.Log.With("incident", incident.ID, "domain", incident.Domain)
-	switch change {
-	case Opened:
-		log.Error(incident.Extent(), "evidence", incident.Evidence.String(), "see", "pawl incidents show")
-	case Surveyed:
-		log.Warn("compared the inventory with storage", "lost", len(incident.Lost), "poisoned", incident.Poisoned)
-	case Acknowledged:
-		log.Warn("incident acknowledged; a new epoch begins", "by", incident.Ack.By)
-	}
-	g.config.OnIncident(change, incident)
 }
 
 // publish amends an incident, saves it, and returns the whole.
@@ -103,15 +89,6 @@ func (g *Guard) publish(account ledger.Incident) ledger.Incident {
 func (g *Guard) latestOf(account ledger.Incident) (whole ledger.Incident) {
 	g.do(func(m *rules.Machine) { whole = m.Incident(rules.KeyOf(account)) })
 	return whole
-}
-
-// tellProcesses needs g.mu.
-func (g *Guard) tellProcesses() {
-	var accounts []process.Account
-	for _, account := range g.rules.Accounts() {
-		accounts = append(accounts, process.Account{Incident: account.Incident, Covers: matchOf(account.Resources), Resync: account.Resync, Past: account.Past})
-	}
-	g.config.Processes.Follow(accounts)
 }
 
 // hearProcesses takes in what the processes have learnt.
@@ -130,7 +107,7 @@ func (g *Guard) followIncidents() {
 	for more := true; more; {
 		var lifted ledger.Incident
 		if g.do(func(m *rules.Machine) { lifted, more = m.Follow() }); lifted.ID != 0 {
-			g.announce(Acknowledged, lifted)
+			g.config.OnIncident(Acknowledged, lifted)
 		}
 	}
 }

@@ -24,20 +24,8 @@ import (
 
 var errNoUpstream = errors.New("no apiserver is healthy")
 
-// A Holding is what an upstream holds of a domain's lost history.
-type Holding string
-
-// The holdings.
-const (
-	HoldsNothing   Holding = "clean"
-	HoldsInCache   Holding = "poisoned"
-	HoldsInStorage Holding = "diverged"
-	HoldsUnknown   Holding = "unknown"
-)
-
-var holdings = [...]Holding{
-	rules.Untested: HoldsUnknown, rules.Inconclusive: HoldsNothing, rules.Clean: HoldsNothing, rules.Poisoned: HoldsInCache, rules.Diverged: HoldsInStorage,
-}
+// holdings are the conditions as an account names them.
+var holdings = [...]string{rules.Untested: "unknown", rules.Inconclusive: "clean", rules.Clean: "clean", rules.Poisoned: "poisoned", rules.Diverged: "diverged"}
 
 // An Inspection reads the present state of a domain for one person's look at an incident, also behind the fence. It
 // records nothing of the objects that it reads, and borrows no credential.
@@ -64,40 +52,31 @@ func (i *Inspection) Stored(ctx context.Context, ref ledger.Ref, whole bool) (ob
 	if whole {
 		accept = apiclient.Whole
 	}
-	get := func(credential identity.Credential) error {
-		client := i.g.client(credential)
-		// Checks share the urgent connections, and must not wait behind thousands of these.
-		client.Vet, client.Urgent = i.g.screen(i.domain, rules.Get), false
-		ctx, cancel := context.WithTimeout(ctx, readTimeout)
-		defer cancel()
-		_, err := client.Decode(ctx, client.Request(apiclient.ObjectURL(scopeOf(ref), apiclient.Quorum), accept), &object)
-		return err
-	}
-	err = apiclient.ErrRefused
+	read, got := rules.Read{Verb: rules.Get, Ref: ref, Screen: i.domain, Bulk: true}, rules.Answer{Outcome: rules.Refused}
 	if _, refused := i.refused.Load(ref.Resource); !refused || i.asker.IsOwn() {
-		err = get(identity.Own())
+		got = i.g.readAs(ctx, read, identity.Own(), accept, &object)
 	}
-	if errors.Is(err, apiclient.ErrRefused) && !i.asker.IsOwn() {
+	if got.Outcome == rules.Refused && !i.asker.IsOwn() {
 		i.refused.Store(ref.Resource, true)
-		err = get(i.asker)
+		got = i.g.readAs(ctx, read, i.asker, accept, &object)
 	}
-	switch outcome := outcomeOf(err); {
-	case outcome == rules.Answered, outcome == rules.Unserved:
+	switch got.Outcome {
+	case rules.Answered, rules.Unserved:
 		return object, nil
-	case outcome == rules.Refused:
+	case rules.Refused:
 		return nil, errors.New("neither pawl nor you may get them")
-	case outcome == rules.Broken:
+	case rules.Broken:
 		return nil, errors.New("the resource is broken") // The apiserver's message may quote the object.
 	}
-	return nil, err
+	return nil, got.Err
 }
 
 // Holdings tests the upstreams for a few seconds at most, and says what each holds, by its URL.
-func (i *Inspection) Holdings(ctx context.Context) map[string]Holding {
+func (i *Inspection) Holdings(ctx context.Context) map[string]string {
 	i.g.testPeers(ctx, i.domain)
 	var conditions map[string]rules.Condition
 	i.g.do(func(m *rules.Machine) { conditions = m.Conditions(i.domain) })
-	all := map[string]Holding{}
+	all := map[string]string{}
 	for _, u := range i.g.config.Pool.Status() {
 		all[u.URL] = holdings[conditions[u.URL]]
 	}
@@ -135,7 +114,7 @@ func (i *Inspection) Served(ctx context.Context) (resources []ledger.Resource, e
 
 // ResourcesOf returns the resources that an incident in a domain applies to.
 func (g *Guard) ResourcesOf(domain string) (match Match) {
-	g.do(func(m *rules.Machine) { match = matchOf(m.Resources(domain)) })
+	g.do(func(m *rules.Machine) { match = m.Resources(domain).ByGroupResource })
 	return match
 }
 
@@ -153,7 +132,7 @@ func (g *Guard) PoisonedLinks(domain string) (links []*upstream.Link) {
 func (g *Guard) VetForGets(domain string) func(context.Context, *upstream.Link) error {
 	return func(_ context.Context, over *upstream.Link) (err error) {
 		g.do(func(m *rules.Machine) {
-			if !m.Condition(domain, m.TargetOf(g.world.link(over))).Serves(rules.Get) {
+			if !m.Condition(domain, m.TargetOf(wrap(over))).Serves(rules.Get) {
 				err = errDiverged
 			}
 		})

@@ -144,7 +144,7 @@ func (a *Admission) suspect(key ledger.Key) {
 	if home == nil {
 		return
 	}
-	check := a.g.ask(rules.Task{Kind: rules.Awaited, Domain: home.Name}, rules.Why{Suspects: []ledger.Key{key}, Link: a.g.world.link(a.link.Load())})
+	check := a.g.ask(rules.Task{Kind: rules.Awaited, Domain: home.Name}, rules.Why{Suspects: []ledger.Key{key}, Link: wrap(a.link.Load())})
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.request.WaitsForSuspect() && !slices.Contains(a.pending, check) {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,18 +32,9 @@ func scopeOf(ref ledger.Ref) upstream.Scope {
 
 // read makes a read, with pawl's own credential and then with borrowed ones until one is not refused. It is a survey.Reader.
 func (g *Guard) read(ctx context.Context, read rules.Read, accept string, into any) rules.Answer {
-	if read.After > 0 {
-		await(ctx, nil, read.After)
-	}
+	await(ctx, nil, read.After)
 	if read.Backend {
 		return g.readBackend(ctx, read.Ref)
-	}
-	for _, deadline := range []time.Time{read.Deadline, deadlineAfter(read.Timeout)} {
-		if !deadline.IsZero() {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithDeadline(ctx, deadline)
-			defer cancel()
-		}
 	}
 	if read.Like != nil {
 		read.At = rules.Target{Link: read.Like.Link}
@@ -61,18 +53,15 @@ func (g *Guard) read(ctx context.Context, read rules.Read, accept string, into a
 	return answer
 }
 
-func deadlineAfter(timeout time.Duration) (deadline time.Time) {
-	if timeout > 0 {
-		deadline = time.Now().Add(timeout)
-	}
-	return deadline
-}
-
 func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity.Credential, accept string, into any) rules.Answer {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	timeout := cmp.Or(read.Timeout, readTimeout)
+	if !read.Deadline.IsZero() {
+		timeout = min(timeout, time.Until(read.Deadline))
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	client, scope, from := g.client(credential), scopeOf(read.Ref), apiclient.Source(read.Cached)
-	client.Vet = g.screen(read.Screen, read.Verb)
+	client.Vet, client.Urgent = g.screen(read.Screen, read.Verb), !read.Bulk
 	var got apiclient.Answer
 	var err error
 	switch client.Link, err = g.world.linkTo(ctx, read.At, client); {
@@ -87,7 +76,7 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	if got.Unserved {
 		err = apiclient.ErrUnserved
 	}
-	return rules.Answer{Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Link: g.world.link(got.Link), Credential: credential}
+	return rules.Answer{Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Link: wrap(got.Link), Credential: credential}
 }
 
 func outcomeOf(err error) rules.Outcome {

@@ -28,9 +28,8 @@ type heldRevisions struct {
 // A Conn is a client's connection. The zero value is ready to use.
 type Conn struct {
 	number atomic.Uint64 // 0 until it is needed
-
-	mu   sync.Mutex
-	read map[string]uint64 // by domain, the Generation of its first read
+	read   sync.Map      // by domain, the Generation of its first read
+	marks  atomic.Uint64 // bounds read
 }
 
 // hasRead is true of pawl's own requests, which have no connection.
@@ -38,23 +37,16 @@ func (c *Conn) hasRead(gate *rules.Gate) bool {
 	if c == nil {
 		return true
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	generation, ok := c.read[gate.Name]
-	return ok && generation >= gate.Since
+	generation, ok := c.read.Load(gate.Name)
+	return ok && generation.(uint64) >= gate.Since
 }
 
-func (c *Conn) markRead(domains []string, generation uint64) {
-	if c == nil || len(domains) == 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.read == nil || len(c.read) > inventory.MaxResources {
-		c.read = map[string]uint64{}
-	}
-	for _, name := range domains {
-		c.read[name] = generation
+func (c *Conn) markRead(domain string, generation uint64) {
+	if c != nil {
+		if c.marks.Add(1)%inventory.MaxResources == 0 {
+			c.read.Clear()
+		}
+		c.read.Store(domain, generation)
 	}
 }
 

@@ -6,22 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
-
-// Status describes the guard.
-type Status struct {
-	rules.Status
-	// Objects is the size of the inventory.
-	Objects int
-	Missing []Missing
-	// LedgerError and HeartbeatError are empty while writes succeed.
-	LedgerError, HeartbeatError string
-}
-
-// Missing is a permission that pawl's own credential lacks, such as "get namespaces kube-system", and what that costs.
-type Missing struct{ Permission, Cost string }
 
 // A chore is something that the guard keeps doing, and whose failure stops no traffic.
 type chore int
@@ -51,19 +39,18 @@ func (g *Guard) report(c chore, err error) {
 }
 
 // Status describes the guard, from memory.
-func (g *Guard) Status() Status {
-	status := Status{Objects: g.inventory.Len(), Missing: g.missing()}
+func (g *Guard) Status() (status *pawlv1.RollbackStatus) {
 	g.do(func(m *rules.Machine) {
-		status.Status, status.HeartbeatError = m.Status(), g.problems[beating]
-		status.LedgerError = cmp.Or(g.problems[savingIncidents], g.problems[savingRecords], g.problems[sharing])
+		status = m.Status()
+		status.HeartbeatProblem, status.LedgerProblem = g.problems[beating], cmp.Or(g.problems[savingIncidents], g.problems[savingRecords], g.problems[sharing])
 	})
 	return status
 }
 
-func (g *Guard) missing() (all []Missing) {
-	g.world.mu.Lock()
-	defer g.world.mu.Unlock()
-	for missing := range g.world.denied {
+// MissingPermissions lists what pawl's own credential was refused, and what that costs.
+func (g *Guard) MissingPermissions() (all []*pawlv1.MissingPermission) {
+	for key := range g.world.denied.Range {
+		missing := key.(right)
 		cost := "it is checked only with the credential of a caller whose request for it is open"
 		switch {
 		case missing.key == rules.KubeSystem.Key:
@@ -73,15 +60,15 @@ func (g *Guard) missing() (all []Missing) {
 		case missing.key.Resource == rules.APIServices:
 			cost = "each custom or aggregated group is a domain of its own, which the core's incidents fence too"
 		}
-		all = append(all, Missing{fmt.Sprintf("%s %s", missing.verb, missing.key), cost})
+		all = append(all, &pawlv1.MissingPermission{Permission: fmt.Sprintf("%s %s", missing.verb, missing.key), Cost: cost})
 	}
-	slices.SortFunc(all, func(a, b Missing) int { return cmp.Compare(a.Permission, b.Permission) })
+	slices.SortFunc(all, func(a, b *pawlv1.MissingPermission) int { return cmp.Compare(a.Permission, b.Permission) })
 	return all
 }
 
 // warnings says what still stands in the way after an acknowledgement.
 func (g *Guard) warnings(incident ledger.Incident) (warnings []string) {
-	var domain rules.DomainStatus
+	var domain *pawlv1.Domain
 	var unstored string
 	g.do(func(m *rules.Machine) {
 		domain, unstored = m.DomainStatus(incident.Domain), cmp.Or(g.problems[savingIncidents], g.problems[sharing])

@@ -45,7 +45,7 @@ func (a *Admission) Vet(ctx context.Context, over *upstream.Link) error {
 		if fits, _ := a.g.fits.Load(key); fits == gate || gate.Name == ledger.EventsDomain || !a.credential.Proven() && !gate.HasLost() {
 			continue
 		}
-		switch fit, err := a.fit(ctx, gate, a.g.world.link(over)); {
+		switch fit, err := a.fit(ctx, gate, wrap(over)); {
 		case err != nil && !over.Usable():
 			return upstream.ErrTryAnotherLink // The apiserver sent GOAWAY, which says nothing of its storage.
 		case err != nil:
@@ -104,7 +104,7 @@ func (g *Guard) screen(domain string, verb rules.Verb) func(context.Context, *up
 		return nil
 	}
 	return func(ctx context.Context, over *upstream.Link) error {
-		l := g.world.link(over)
+		l := wrap(over)
 		switch condition, err := g.test(ctx, domain, g.rules.TargetOf(l), l); {
 		case err != nil || condition.Serves(verb):
 			return err
@@ -140,7 +140,7 @@ func (g *Guard) testPeers(ctx context.Context, domain string) {
 	for _, at := range peers {
 		tests.Go(func() {
 			if over, _ := g.world.linkTo(ctx, at, g.client(identity.Own())); over != nil {
-				_, _ = g.test(ctx, domain, g.rules.TargetOf(g.world.link(over)), nil)
+				_, _ = g.test(ctx, domain, g.rules.TargetOf(wrap(over)), nil)
 			}
 		})
 	}

@@ -3,7 +3,6 @@ package guard
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
@@ -13,12 +12,9 @@ import (
 
 // A world is the pool and the credentials at hand, as the rules see them.
 type world struct {
-	pool      *upstream.Pool
-	open      *openRequests
-	upstreams sync.Map // the *upstream.Upstream of each URL that the rules were given
-
-	mu     sync.Mutex
-	denied map[right]time.Time // until when pawl's own credential is not tried again
+	pool   *upstream.Pool
+	open   *openRequests
+	denied sync.Map // for each right, the time.Time until which pawl's own credential is not tried again
 }
 
 // A link is an upstream.Link for the rules.
@@ -26,12 +22,11 @@ type link struct{ *upstream.Link }
 
 func (l link) URL() string { return l.Upstream().URL() }
 
-// link and linkOf keep nil as it is.
-func (w *world) link(l *upstream.Link) rules.Link {
+// wrap and linkOf keep nil as it is.
+func wrap(l *upstream.Link) rules.Link {
 	if l == nil {
 		return nil
 	}
-	w.upstreams.LoadOrStore(l.Upstream().URL(), l.Upstream())
 	return link{l}
 }
 
@@ -42,9 +37,10 @@ func linkOf(l rules.Link) *upstream.Link {
 
 // linkTo returns the link that a client must use for a target, or nil if any will do.
 func (w *world) linkTo(ctx context.Context, at rules.Target, client apiclient.Client) (*upstream.Link, error) {
-	known, _ := w.upstreams.Load(at.Upstream)
-	if u, ok := known.(*upstream.Upstream); ok && at.Link == nil {
-		return u.Link(ctx, client.Request(nil, ""))
+	for _, u := range w.pool.All() {
+		if at.Link == nil && u.URL() == at.Upstream {
+			return u.Link(ctx, client.Request(nil, ""))
+		}
 	}
 	return linkOf(at.Link), nil
 }
@@ -52,7 +48,6 @@ func (w *world) linkTo(ctx context.Context, at rules.Target, client apiclient.Cl
 func (w *world) Ready() (urls []string) {
 	for _, u := range w.pool.Ready() {
 		urls = append(urls, u.URL())
-		w.upstreams.LoadOrStore(u.URL(), u)
 	}
 	return urls
 }

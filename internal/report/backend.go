@@ -82,7 +82,7 @@ func (b *Backend) Health() map[string]bool {
 	ready := b.Ready() == nil
 	health := map[string]bool{"": ready}
 	for _, domain := range b.Guard.Status().Domains {
-		health[domain.Name] = ready && domain.Incident == 0
+		health[domain.Name] = ready && domain.OpenIncident == 0
 	}
 	return health
 }

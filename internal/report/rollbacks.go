@@ -10,7 +10,6 @@ import (
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/checklist"
 	"github.com/pawl-proxy/pawl/internal/guard"
-	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 )
@@ -20,46 +19,35 @@ const rescueShownFor = 24 * time.Hour
 
 // Incident tells of a change in an incident.
 func (r *Reporter) Incident(change guard.Change, incident ledger.Incident) {
-	event := &pawlv1.Event{Incident: incident.ID, Domain: incident.Domain}
+	event := &pawlv1.Event{Type: string(change), Incident: incident.ID, Domain: incident.Domain}
+	log := r.log.With("incident", incident.ID, "domain", incident.Domain)
 	switch change {
 	case guard.Opened:
+		log.Error(incident.Extent(), "evidence", incident.Evidence.String(), "see", "pawl incidents show")
 		r.Telemetry.RecordIncident(incident.Domain)
-		event.Type, event.Upstream = "IncidentOpened", incident.Evidence.Upstream
+		event.Upstream = incident.Evidence.Upstream
 		event.Message = fmt.Sprintf("%s; run \"pawl incidents show %d\"", incident.Extent(), incident.ID)
 	case guard.Surveyed:
-		event.Type = "IncidentSurveyed"
+		log.Warn("compared the inventory with storage", "lost", len(incident.Lost), "poisoned", incident.Poisoned)
 		event.Message = fmt.Sprintf("incident %d: pawl has compared its records with storage; losses: %d", incident.ID, len(incident.Lost))
 	case guard.Acknowledged:
-		event.Type = "IncidentAcknowledged"
+		log.Warn("incident acknowledged; a new epoch begins", "by", incident.Ack.By)
 		event.Message = fmt.Sprintf("incident %d was acknowledged by %s", incident.ID, incident.Ack.By)
 	}
 	r.Events.Publish(event)
 }
 
 func (b *Backend) describeRollbacks(s *pawlv1.GetStatusResponse) {
-	now, incidents := b.Guard.Status(), b.Guard.Incidents()
-	s.Rollbacks = &pawlv1.RollbackStatus{
-		Inventory: uint32(now.Objects), ChecksPassed: now.Passed, ChecksFailed: now.Failed,
-		LedgerProblem: now.LedgerError, HeartbeatProblem: now.HeartbeatError, OldProcesses: b.oldProcesses(),
-	}
-	for _, d := range now.Domains {
-		s.Rollbacks.Domains = append(s.Rollbacks.Domains, &pawlv1.Domain{
-			Name: d.Name, Epoch: d.Epoch, OpenIncident: d.Incident, HighWater: uint64(d.HighWater),
-			LastCheck: admin.Timestamp(d.LastCheck), Poisoned: d.Poisoned, Unprotected: d.Unprotected,
-			NoneClean: d.NoneClean, Rescue: b.describeRescue(d, incidents),
-		})
-	}
-	for _, skipped := range now.Skipped {
-		s.Rollbacks.Unchecked = append(s.Rollbacks.Unchecked, &pawlv1.UncheckedResource{Resource: skipped.Resource, Problem: skipped.Problem})
-	}
-	for _, missing := range now.Missing {
-		s.MissingPermissions = append(s.MissingPermissions, &pawlv1.MissingPermission{Permission: missing.Permission, Cost: missing.Cost})
+	s.Rollbacks, s.MissingPermissions = b.Guard.Status(), append(s.MissingPermissions, b.Guard.MissingPermissions()...)
+	s.Rollbacks.OldProcesses = b.oldProcesses()
+	for _, d := range s.Rollbacks.Domains {
+		d.Rescue = b.describeRescue(d)
 	}
 }
 
 // describeRescue is that of a domain's latest incident, or nil.
-func (b *Backend) describeRescue(d rules.DomainStatus, incidents []ledger.Incident) *pawlv1.Rescue {
-	for _, incident := range slices.Backward(incidents) {
+func (b *Backend) describeRescue(d *pawlv1.Domain) *pawlv1.Rescue {
+	for _, incident := range slices.Backward(b.Guard.Incidents()) {
 		switch {
 		case incident.Domain != d.Name:
 			continue

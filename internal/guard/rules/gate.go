@@ -1,8 +1,11 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/guard/inventory"
@@ -20,7 +23,10 @@ var (
 )
 
 // Match selects resources.
-type Match = func(ledger.Resource) bool
+type Match func(ledger.Resource) bool
+
+// ByGroupResource is the Match for client-go's names.
+func (m Match) ByGroupResource(r schema.GroupResource) bool { return m(ledger.ResourceOf(r)) }
 
 // BuiltIn reports whether a group is compiled into kube-apiserver. One that is newer than this list is found by its APIService.
 func BuiltIn(group string) bool {
@@ -123,12 +129,7 @@ func (r *Route) Gates() []*Gate { return r.gates[:r.count] }
 func (r Route) last() *Gate { return r.gates[r.count-1] }
 
 // Fence returns the id of an incident that is open on the route, or 0.
-func (r Route) Fence() uint64 {
-	if r.gates[0].Incident != 0 {
-		return r.gates[0].Incident
-	}
-	return r.last().Incident
-}
+func (r Route) Fence() uint64 { return cmp.Or(r.gates[0].Incident, r.last().Incident) }
 
 // Since returns the Generation in which the latest epoch on the route began.
 func (r Route) Since() uint64 { return max(r.gates[0].Since, r.last().Since) }

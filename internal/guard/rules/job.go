@@ -31,7 +31,9 @@ type Read struct {
 	Ref  ledger.Ref
 	// Cached asks the watch cache, and Backend asks what serves Ref's group. Any other read is a quorum read.
 	Cached, Backend bool
-	At              Target
+	// Bulk is one of thousands, which must not share a connection with checks.
+	Bulk bool
+	At   Target
 	// Like, if set, is an earlier answer whose link and credential the read must use.
 	Like *Answer
 	// Screen, if set, names a domain: the read must not use an apiserver whose Condition there does not serve it.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/process"
 )
 
 // An IncidentKey names an incident whatever id a shared journal gives it.
@@ -124,20 +125,12 @@ func (m *Machine) Follow() (lifted ledger.Incident, more bool) {
 	return ledger.Incident{}, false
 }
 
-// An Account is an incident whose fence is up, or has been.
-type Account struct {
-	ledger.Incident
-	Resources Match
-	// Past is set once its epoch has ended, and Resync if it needs or needed no person.
-	Past, Resync bool
-}
-
-// Accounts lists them by id.
-func (m *Machine) Accounts() (accounts []Account) {
+// Accounts lists, by id, the incidents whose fence is up or has been.
+func (m *Machine) Accounts() (accounts []process.Account) {
 	for _, incident := range m.incidents {
-		d := m.domain(incident.Domain)
-		account := Account{Incident: incident, Resources: m.Resources(d.Name), Past: incident.Epoch < d.Epoch}
-		account.Resync = incident.Ack.By == ledger.ByResync || incident.Open() && m.Policy.resyncs(d.Name, account.Resources)
+		d, resources := m.domain(incident.Domain), m.Resources(incident.Domain)
+		account := process.Account{Incident: incident, Covers: resources.ByGroupResource, Past: incident.Epoch < d.Epoch}
+		account.Resync = incident.Ack.By == ledger.ByResync || incident.Open() && m.Policy.resyncs(d.Name, resources)
 		if account.Past || d.State == Fenced {
 			accounts = append(accounts, account)
 		}

@@ -4,43 +4,16 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
-	"github.com/pawl-proxy/pawl/consistency"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
 // Status describes the domains and their checks.
-type Status struct {
-	Domains []DomainStatus
-	// Passed and Failed count the checks that got an answer, and those that got none.
-	Passed, Failed uint64
-	Skipped        []Skipped
-}
-
-// Skipped is a broken resource, which checks leave out.
-type Skipped struct{ Resource, Problem string }
-
-// DomainStatus describes a domain.
-type DomainStatus struct {
-	Name  string
-	Epoch uint64
-	// Incident is the id of the open incident that fences it, or 0.
-	Incident  uint64
-	HighWater consistency.Revision
-	// LastCheck is when the latest check that passed began.
-	LastCheck time.Time
-	// Poisoned lists the upstreams that hold a lost history.
-	Poisoned []string
-	// NoneClean is set if there are such upstreams, and no other can serve lists and watches.
-	NoneClean bool
-	// Unprotected says why the domain is not guarded, or is empty.
-	Unprotected string
-}
-
-// Status describes the machine.
-func (m *Machine) Status() Status {
-	status := Status{Passed: m.passed, Failed: m.failed}
+func (m *Machine) Status() *pawlv1.RollbackStatus {
+	status := &pawlv1.RollbackStatus{Inventory: uint32(m.Inventory.Len()), ChecksPassed: m.passed, ChecksFailed: m.failed}
 	for _, d := range m.sorted() {
 		if d.Backend != LocalBackend {
 			status.Domains = append(status.Domains, m.DomainStatus(d.Name))
@@ -48,23 +21,26 @@ func (m *Machine) Status() Status {
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(m.faults), ledger.Resource.Compare) {
 		if problem := m.faults[name].problem; problem != "" {
-			status.Skipped = append(status.Skipped, Skipped{name.String(), problem})
+			status.Unchecked = append(status.Unchecked, &pawlv1.UncheckedResource{Resource: name.String(), Problem: problem})
 		}
 	}
 	return status
 }
 
 // DomainStatus describes one domain.
-func (m *Machine) DomainStatus(name string) DomainStatus {
+func (m *Machine) DomainStatus(name string) *pawlv1.Domain {
 	d := m.domain(name)
-	status := DomainStatus{Name: name, Epoch: d.Epoch, Incident: d.Incident, HighWater: d.Traffic.Highest(), LastCheck: d.lastGood}
+	status := &pawlv1.Domain{Name: name, Epoch: d.Epoch, OpenIncident: d.Incident, HighWater: uint64(d.Traffic.Highest())}
+	if !d.lastGood.IsZero() {
+		status.LastCheck = timestamppb.New(d.lastGood)
+	}
 	for _, link := range m.PoisonedLinks(name) {
 		status.Poisoned = append(status.Poisoned, link.URL())
 	}
 	slices.Sort(status.Poisoned)
 	status.Poisoned, status.NoneClean = slices.Compact(status.Poisoned), len(status.Poisoned) > 0 && !m.anyClean(d)
 	if d != m.events && d.followsCore() {
-		status.Incident = cmp.Or(d.Incident, m.core.Incident)
+		status.OpenIncident = cmp.Or(d.Incident, m.core.Incident)
 	}
 	if d.servedPoison {
 		status.Unprotected = "lists and watches come from a poisoned upstream"
