@@ -109,11 +109,13 @@ func (m member) refresh(target consistency.Revision) (consistency.Revision, erro
 }
 
 // await is refresh, after a grace in which a healthy apiserver catches up.
-func (c feedSet) await(target consistency.Revision) (consistency.Revision, error) {
+func (c feedSet) await(ctx context.Context, target consistency.Revision) (consistency.Revision, error) {
 	began := time.Now()
 	have, err := c.refresh(target)
 	if rest := lagGrace - time.Since(began); have < target && rest > 0 && !errors.Is(err, errInconclusive) {
-		time.Sleep(rest)
+		if !sleep(ctx, rest) {
+			return have, errInconclusive
+		}
 		return c.refresh(0)
 	}
 	return have, err

@@ -53,7 +53,7 @@ func (g *group) peers(sets []feedSet) []peer {
 // A watch cache's revision says little alone: for a quiet resource it stays far
 // below the store's. So an apiserver lags only if an event is known to exist,
 // from traffic or from a peer, that its cache does not reach in time.
-func (g *group) moveLagging(sets []feedSet, peers []peer, written consistency.Revision) {
+func (g *group) moveLagging(ctx context.Context, sets []feedSet, peers []peer, written consistency.Revision) {
 	g.reportLagging(sets, peers)
 	best := bestVetted(sets, peers)
 	behind := slices.DeleteFunc(slices.Clone(sets), func(c feedSet) bool { return !c.needs(max(best.revision, written)) })
@@ -64,7 +64,7 @@ func (g *group) moveLagging(sets []feedSet, peers []peer, written consistency.Re
 	missed := make([]consistency.Revision, len(behind))
 	var probes sync.WaitGroup
 	for i, c := range behind {
-		probes.Go(func() { missed[i] = g.moveIfLagging(c, best, written) })
+		probes.Go(func() { missed[i] = g.moveIfLagging(ctx, c, best, written) })
 	}
 	probes.Wait()
 	for _, revision := range missed {
@@ -114,9 +114,9 @@ func bestVetted(sets []feedSet, peers []peer) peer {
 }
 
 // moveIfLagging moves a set's feeds if their apiserver lags, and returns the event that it lacks.
-func (g *group) moveIfLagging(c feedSet, best peer, written consistency.Revision) consistency.Revision {
+func (g *group) moveIfLagging(ctx context.Context, c feedSet, best peer, written consistency.Revision) consistency.Revision {
 	began := time.Now()
-	have, probeErr := c.await(max(best.revision, written))
+	have, probeErr := c.await(ctx, max(best.revision, written))
 	missed := written
 	switch {
 	case errors.Is(probeErr, errInconclusive):

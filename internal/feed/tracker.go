@@ -123,12 +123,12 @@ func (g *group) run(ctx context.Context) {
 	next := g.tracker.now() + probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
 	for sleep(ctx, max(next.Truncate(probeStep)-g.tracker.now(), probeInterval/6)) {
 		next = g.tracker.now() + probeInterval
-		g.round()
+		g.round(ctx)
 	}
 }
 
 // round probes once.
-func (g *group) round() {
+func (g *group) round(ctx context.Context) {
 	g.tracker.mu.Lock()
 	feeds, written := slices.Collect(maps.Keys(g.feeds)), g.written
 	g.written = 0
@@ -137,7 +137,7 @@ func (g *group) round() {
 	sets := byApiserver(feeds, g.tracker.pool.Shared())
 	peers := g.peers(sets)
 	var work sync.WaitGroup
-	work.Go(func() { g.moveLagging(sets, peers, written) })
+	work.Go(func() { g.moveLagging(ctx, sets, peers, written) })
 	needed := g.revisionToMove(slices.Concat(sets...), peers)
 	for _, c := range sets {
 		work.Go(func() { c.startSideWatches(needed) })
