@@ -25,6 +25,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/cache"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -71,9 +72,9 @@ func (h *hot) encode(object runtime.Object) []byte {
 
 func (h *hot) Get(context.Context, cache.Key, string, string, string) (*cache.Response, error) {
 	return &cache.Response{
-		Response: &http.Response{
+		Response: &upstream.Response{Response: &http.Response{
 			StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {h.encoding.ContentType()}}, Body: io.NopCloser(bytes.NewReader(h.encode(&h.pods))),
-		},
+		}},
 		Saw: func(wire.Meta) {}, Listed: func(consistency.Revision) error { return nil },
 	}, nil
 }

@@ -74,8 +74,10 @@ func (c Client) send(ctx context.Context, request *upstream.Request) (*upstream.
 // Decode sends a request, decodes its JSON answer, and returns the link that gave it.
 func (c Client) Decode(ctx context.Context, request *upstream.Request, into any) (*upstream.Link, error) {
 	response, err := c.Send(ctx, request)
-	if err != nil {
-		return LinkOf(err), err
+	if failure, ok := errors.AsType[*Error](err); ok {
+		return failure.Link, err
+	} else if err != nil {
+		return nil, err
 	}
 	if err = DecodeAnswer(response, into); err != nil && !errors.Is(err, ErrUnusable) {
 		return nil, err

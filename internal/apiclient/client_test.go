@@ -63,7 +63,7 @@ func TestClient(t *testing.T) {
 		for _, accept := range []string{apiclient.Whole, runtime.ContentTypeProtobuf} {
 			_, err := stranger.Send(t.Context(), stranger.Request(configMap("").URL(url.Values{}), accept))
 			answer, _ := errors.AsType[*apiclient.Error](err)
-			if !errors.Is(err, apiclient.ErrRefused) || answer.Status.Reason != metav1.StatusReasonForbidden || apiclient.LinkOf(err) == nil {
+			if !errors.Is(err, apiclient.ErrRefused) || answer.Status.Reason != metav1.StatusReasonForbidden || answer.Link == nil {
 				t.Errorf("%s: %v", accept, err)
 			}
 		}

@@ -77,11 +77,3 @@ func CodeOf(err error) int {
 	}
 	return 0
 }
-
-// LinkOf returns the link of an error that is an answer, or nil.
-func LinkOf(err error) *upstream.Link {
-	if answer, ok := errors.AsType[*Error](err); ok {
-		return answer.Link
-	}
-	return nil
-}

@@ -12,7 +12,6 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,13 +21,15 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/share"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 	"github.com/pawl-proxy/pawl/internal/witness"
 )
 
 // A Source reaches the apiservers with pawl's own credential.
 type Source interface {
-	// Get makes a quorum read of a collection or, given a name, of one of its objects.
+	// Get makes a quorum read of a collection or, given a name, of one of its objects. An answer other than success
+	// is an *apiclient.Error.
 	Get(ctx context.Context, key Key, name, query, accept string) (*Response, error)
 	// Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
 	Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error) error
@@ -36,7 +37,7 @@ type Source interface {
 
 // A Response is an apiserver's answer. Its Body must be closed.
 type Response struct {
-	*http.Response
+	*upstream.Response
 	// Saw is told of each item of a list, and then Listed of its revision. An error from Listed
 	// means that the list must not be used.
 	Saw    func(wire.Meta)

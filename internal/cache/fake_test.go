@@ -29,6 +29,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -144,7 +146,11 @@ func (s *storage) Get(_ context.Context, key Key, _, query, _ string) (*Response
 		_, _ = w.Write(s.list(e, func(pod *corev1.Pod) bool { return query == "" && key.has(pod) }))
 	}
 	time.Sleep(listTakes)
-	return &Response{Response: w.Result(), Saw: func(wire.Meta) {}, Listed: func(consistency.Revision) error { return nil }}, nil
+	answer := &upstream.Response{Response: w.Result()}
+	if err := apiclient.ErrorOf(answer); err != nil {
+		return nil, err
+	}
+	return &Response{Response: answer, Saw: func(wire.Meta) {}, Listed: func(consistency.Revision) error { return nil }}, nil
 }
 
 // shortWatch is the events after a query's revision, and then a bookmark if storage has moved past them.

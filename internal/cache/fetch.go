@@ -9,28 +9,16 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/apiclient"
-	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
-func (r *Response) answer() *upstream.Response { return &upstream.Response{Response: r.Response} }
-
-// get returns a successful response. Any other is an *apiclient.Error.
-func (c *Collection) get(ctx context.Context, key Key, name, query, accept string) (*Response, error) {
-	response, err := c.cache.config.Source.Get(ctx, key, name, query, accept)
-	if err != nil {
-		return nil, err
-	}
-	return response, apiclient.ErrorOf(response.answer())
-}
-
 // getJSON decodes one object.
 func (c *Collection) getJSON(ctx context.Context, key Key, name, accept string, into any) error {
-	response, err := c.get(ctx, key, name, "", accept)
+	response, err := c.cache.config.Source.Get(ctx, key, name, "", accept)
 	if err != nil {
 		return explain(err, "get", key)
 	}
-	return apiclient.DecodeAnswer(response.answer(), into)
+	return apiclient.DecodeAnswer(response.Response, into)
 }
 
 // explain turns a refusal into an error that names the missing permission.
@@ -55,12 +43,12 @@ type listing struct {
 // list makes a quorum list and passes each item to each. It fails if storage is behind the cache.
 func (c *Collection) list(ctx context.Context, query, accept string, each func(wire.Item) error) (listing, error) {
 	shown := c.snapshot.Load()
-	response, err := c.get(ctx, c.key, "", query, accept)
+	response, err := c.cache.config.Source.Get(ctx, c.key, "", query, accept)
 	if err != nil {
 		return listing{}, explain(err, "list", c.key)
 	}
 	defer response.Body.Close()
-	items, err := apiclient.EachItem(response.answer(), func(item wire.Item) error {
+	items, err := apiclient.EachItem(response.Response, func(item wire.Item) error {
 		response.Saw(item.Meta)
 		return each(item)
 	})

@@ -98,12 +98,12 @@ func (c *Collection) settle(revision consistency.Revision) bool {
 // had an event is not complete at that event's revision, so the watch starts before it and shows it again.
 func (p *prover) shortWatch(ctx context.Context, from consistency.Revision) (last position, bookmark consistency.Revision) {
 	query := fmt.Sprintf("watch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%d", bookmarkSeconds, from)
-	response, err := p.get(ctx, p.key, "", query, p.key.Encoding.ContentType())
+	response, err := p.cache.config.Source.Get(ctx, p.key, "", query, p.key.Encoding.ContentType())
 	if err != nil {
 		return last, 0
 	}
 	defer response.Body.Close()
-	for events := apiclient.EventsOf(response.answer()); ; last.events++ {
+	for events := apiclient.EventsOf(response.Response); ; last.events++ {
 		event, err := events.Next()
 		revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
 		switch {

@@ -55,12 +55,12 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 	if err != nil {
 		return nil, err
 	}
-	req := s.client(admission).Request(&url.URL{Path: path.Join(key.Path(), name), RawQuery: query}, accept)
+	client := s.client(admission)
+	req := client.Request(&url.URL{Path: path.Join(key.Path(), name), RawQuery: query}, accept)
 	if req.Resource = key.Resource.GroupResource(); name == "" && query == "" {
 		req.Scout = scopeOf(key).RevisionList(req.Credential).URL
 	}
-	// The cache reads a refusal itself, since it may be in protobuf.
-	resp, err := s.Pool.Read(ctx, req)
+	resp, err := client.Send(ctx, req)
 	if err != nil {
 		admission.Close()
 		return nil, err
@@ -68,7 +68,7 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 	resp.OnClose(admission.Close)
 	var newest consistency.Revision
 	return &cache.Response{
-		Response: resp.Response,
+		Response: resp,
 		Saw: func(item wire.Meta) {
 			admission.SawObject(item, rules.Current)
 			revision, _ := consistency.ParseRevision(item.ResourceVersion)
