@@ -66,20 +66,9 @@ type Key struct {
 	Encoding  wire.Encoding
 }
 
-// Path returns the collection's URL path.
-func (k Key) Path() string {
-	path := groupPath(k.Resource)
-	if k.Namespace != "" {
-		path += "/namespaces/" + k.Namespace
-	}
-	return path + "/" + k.Resource.Resource
-}
-
-func groupPath(resource schema.GroupVersionResource) string {
-	if resource.Group == "" {
-		return "/api/" + resource.Version
-	}
-	return "/apis/" + resource.Group + "/" + resource.Version
+// Scope returns the part of the resource that the collection holds.
+func (k Key) Scope() upstream.Scope {
+	return upstream.Scope{Resource: k.Resource, Namespace: k.Namespace}
 }
 
 // A Cache holds collections within a memory bound.

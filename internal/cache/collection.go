@@ -124,7 +124,7 @@ func (c *Collection) end(cause error) {
 }
 
 func (c *Collection) log(level slog.Level, message string, attributes ...any) {
-	c.cache.config.Log.With("path", c.key.Path(), "encoding", c.key.Encoding.String()).Log(c.cache.life, level, message, attributes...)
+	c.cache.config.Log.With("path", c.key.Scope().Path(), "encoding", c.key.Encoding.String()).Log(c.cache.life, level, message, attributes...)
 }
 
 func (c *Collection) position() position {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -92,14 +93,14 @@ func Never(resource schema.GroupResource) bool {
 
 // hasPlainPath reports whether the path is spelt exactly as the apiserver's router expects.
 func (r *Request) hasPlainPath(u *url.URL, name string) bool {
-	want := r.key.Path()
+	want := r.key.Scope().Path()
 	if name != "" {
 		want += "/" + name
 	}
 	if u.RawPath != "" {
 		return false
 	}
-	group := groupPath(r.key.Resource)
+	group := upstream.GroupPath(r.key.Resource)
 	return u.Path == want || r.verb == verbWatch && u.Path == group+"/watch"+want[len(group):]
 }
 

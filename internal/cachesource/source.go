@@ -41,10 +41,6 @@ func (s Source) client(admission *guard.Admission) apiclient.Client {
 	return apiclient.Client{Pool: s.Pool, Credential: identity.Own(), UserAgent: "pawl-cache", Vet: admission.Vet}
 }
 
-func scopeOf(key cache.Key) upstream.Scope {
-	return upstream.Scope{Resource: key.Resource, Namespace: key.Namespace}
-}
-
 // Get makes a quorum read of a collection or, given a name, of one of its objects.
 func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept string) (*cache.Response, error) {
 	verb := rules.List
@@ -56,9 +52,9 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 		return nil, err
 	}
 	client := s.client(admission)
-	req := client.Request(&url.URL{Path: path.Join(key.Path(), name), RawQuery: query}, accept)
+	req := client.Request(&url.URL{Path: path.Join(key.Scope().Path(), name), RawQuery: query}, accept)
 	if req.Resource = key.Resource.GroupResource(); name == "" && query == "" {
-		req.Scout = scopeOf(key).RevisionList(req.Credential).URL
+		req.Scout = key.Scope().RevisionList(req.Credential).URL
 	}
 	resp, err := client.Send(ctx, req)
 	if err != nil {
@@ -94,7 +90,7 @@ func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revi
 	}
 	defer admission.Close()
 	req := s.client(admission).Request(nil, key.Encoding.ContentType())
-	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: scopeOf(key), Header: req.Header, Credential: req.Credential, Vet: req.Vet}, from)
+	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: key.Scope(), Header: req.Header, Credential: req.Credential, Vet: req.Vet}, from)
 	if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
 		_ = refusal.Body.Close()
 		return apierrors.NewGenericServerResponse(refusal.StatusCode, "watch", key.Resource.GroupResource(), "", "", 0, false)

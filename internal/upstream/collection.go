@@ -27,20 +27,28 @@ type Scope struct {
 	Name string
 }
 
+// GroupPath returns the URL path of a resource's API group and version.
+func GroupPath(resource schema.GroupVersionResource) string {
+	if resource.Group == "" {
+		return "/api/" + resource.Version
+	}
+	return "/apis/" + resource.Group + "/" + resource.Version
+}
+
+// Path returns the URL path of the scope's collection.
+func (s Scope) Path() string {
+	if s.Namespace == "" {
+		return GroupPath(s.Resource) + "/" + s.Resource.Resource
+	}
+	return GroupPath(s.Resource) + "/namespaces/" + s.Namespace + "/" + s.Resource.Resource
+}
+
 // URL returns the URL of a list or watch of the scope. It may change query.
 func (s Scope) URL(query url.Values) *url.URL {
-	prefix := "/api"
-	if s.Resource.Group != "" {
-		prefix = "/apis/" + s.Resource.Group
-	}
-	namespace := ""
-	if s.Namespace != "" {
-		namespace = "namespaces/" + s.Namespace
-	}
 	if s.Name != "" && query.Get("fieldSelector") == "" {
 		query.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", s.Name).String())
 	}
-	return &url.URL{Path: path.Join(prefix, s.Resource.Version, namespace, s.Resource.Resource), RawQuery: query.Encode()}
+	return &url.URL{Path: path.Clean(s.Path()), RawQuery: query.Encode()}
 }
 
 // AcceptMetadataList asks for a JSON list without the objects' content, where the apiserver can leave it out.
