@@ -74,7 +74,6 @@ func (k Key) Scope() upstream.Scope {
 // A Cache holds collections within a memory bound.
 type Cache struct {
 	config Config
-	timing timing
 	memory atomic.Int64
 	// sharing holds the forwarded lists that are under way.
 	sharing share.Queues[string, sharedList]
@@ -91,30 +90,22 @@ type Cache struct {
 	diverged     map[schema.GroupResource]divergence
 }
 
-// timing holds the cache's intervals, which tests shorten.
-type timing struct {
-	idle      time.Duration // how long an unread collection is kept
-	reference time.Duration // the least time between routine reference lists
-	feedWait  time.Duration // how long readers wait for the feed to deliver what storage is known to hold
-	lostAfter time.Duration // when an event that has not come counts as lost
-	bookmark  time.Duration // between a watcher's bookmarks
-	retry     time.Duration // before a collection that ended is filled again
-}
-
-var defaultTiming = timing{
-	idle:      5 * time.Minute,
-	reference: time.Minute,
-	feedWait:  250 * time.Millisecond,
-	lostAfter: 12 * time.Second, // a feed has 10 s to get round a lagging apiserver
-	bookmark:  time.Minute,
-	retry:     2 * time.Second,
-}
+const (
+	idleAfter         = 5 * time.Minute // how long an unread collection is kept
+	referenceInterval = time.Minute     // the least time between routine reference lists
+	bookmarkInterval  = time.Minute     // between a watcher's bookmarks
+	refillPause       = 2 * time.Second // before a collection that ended is filled again
+	// feedWait is how long readers wait for the feed to deliver what storage is known to hold.
+	feedWait = 250 * time.Millisecond
+	// lostAfter is when an event that has not come counts as lost. A feed has 10 s to get round a lagging apiserver.
+	lostAfter = 12 * time.Second
+)
 
 // New returns an empty cache. Close it to stop its feeds.
 func New(config Config) *Cache {
 	life, stop := context.WithCancel(context.Background())
 	return &Cache{
-		config: config, timing: defaultTiming, life: life, stop: stop, sharing: share.Queues[string, sharedList]{Patience: maxTurnWait},
+		config: config, life: life, stop: stop, sharing: share.Queues[string, sharedList]{Patience: maxTurnWait},
 		collections: map[Key]*Collection{}, candidates: map[Key]*candidate{}, named: map[schema.GroupResource]naming{},
 		diverged: map[schema.GroupResource]divergence{},
 	}

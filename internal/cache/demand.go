@@ -145,7 +145,7 @@ func (c *Cache) forget(col *Collection, filled bool, cause error) {
 		failures = 0
 	}
 	*c.candidate(col.key) = candidate{
-		reads: busyReads, lastRead: now, cause: cause, retryAt: now.Add(c.timing.backoff(cause, failures)), failures: failures,
+		reads: busyReads, lastRead: now, cause: cause, retryAt: now.Add(backoff(cause, failures)), failures: failures,
 	}
 }
 

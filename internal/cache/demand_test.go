@@ -22,7 +22,7 @@ func TestAutoCachesWhatIsReadRepeatedlyAndDropsItWhenIdle(t *testing.T) {
 		equal(t, 1, status.Objects)
 		r.declines("pods", quorum())
 
-		time.Sleep(r.timing.idle + r.timing.reference)
+		time.Sleep(idleAfter + referenceInterval)
 		equal(t, Status{MemoryLimit: r.config.Memory}, r.Status())
 	}, auto)
 }
@@ -77,7 +77,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		equal(t, []Uncached{{Resource: "pods", Namespace: "b", Reason: errMemory.Error()}}, r.Status().Uncached)
 
 		// One that is no longer read makes way.
-		time.Sleep(r.timing.idle - time.Second)
+		time.Sleep(idleAfter - time.Second)
 		equal(t, true, cached("a"))
 		time.Sleep(inUse)
 		equal(t, true, cached("b"))
@@ -121,7 +121,7 @@ func TestNamedResourceReadInEverNewNamespacesStaysBounded(t *testing.T) {
 		r.find("pods")
 		time.Sleep(time.Second)
 		r.isCurrent()
-		time.Sleep(r.timing.idle + r.timing.reference)
+		time.Sleep(idleAfter + referenceInterval)
 		left := r.Status().Collections
 		equal(t, 1, len(left))
 		equal(t, "", left[0].Namespace)

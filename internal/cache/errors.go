@@ -42,15 +42,15 @@ func endsCollection(err error) bool {
 }
 
 // backoff returns how long after ending for the given cause a collection may be filled again.
-func (t timing) backoff(cause error, failures int) time.Duration {
+func backoff(cause error, failures int) time.Duration {
 	switch {
 	case errors.Is(cause, errNewEpoch), errors.Is(cause, errIdle):
 		return 0
 	case missingPermission(cause) != "":
-		return 30 * t.retry
+		return 30 * refillPause
 	case errors.Is(cause, errMemory), errors.Is(cause, errAggregated), errors.Is(cause, errUnordered):
-		return t.idle
+		return idleAfter
 	default:
-		return t.retry << min(max(failures-1, 0), 5)
+		return refillPause << min(max(failures-1, 0), 5)
 	}
 }

@@ -22,7 +22,7 @@ const (
 )
 
 // busy reports whether the feed is likely to deliver another event soon. The caller holds mu.
-func (c *Collection) busy() bool { return time.Since(c.feed.moved) < c.cache.timing.feedWait }
+func (c *Collection) busy() bool { return time.Since(c.feed.moved) < feedWait }
 
 // byFeed learns storage's revision from a one-item quorum list, and waits for the feed to pass it.
 // It declines where that is unlikely to happen soon.
@@ -45,7 +45,7 @@ func (p *prover) byFeed(ctx context.Context, urgent bool) (proof Proof, ok bool,
 	p.still = listed.revision == shown.revision
 	var wait time.Duration
 	if busy {
-		wait = min(p.cache.timing.feedWait, p.referenceCost)
+		wait = min(feedWait, p.referenceCost)
 	}
 	ok = p.await(ctx, wait, func() bool { return p.completeAt(listed.revision) }) ||
 		// An apiserver sends no bookmark at the revision of a watch's last event.
@@ -77,11 +77,11 @@ func (p *prover) byBookmark(ctx context.Context, revision consistency.Revision) 
 	cancel()
 	interrupter.Wait()
 	if bookmark >= revision {
-		return p.await(ctx, p.cache.timing.feedWait, func() bool { return p.feed.has(last.revision, last.events) }) && p.settle(bookmark)
+		return p.await(ctx, feedWait, func() bool { return p.feed.has(last.revision, last.events) }) && p.settle(bookmark)
 	}
 	now := p.position().complete
 	if !interrupted && now == from {
-		p.noBookmarksUntil = time.Now().Add(p.cache.timing.reference)
+		p.noBookmarksUntil = time.Now().Add(referenceInterval)
 	}
 	return now >= revision
 }

@@ -34,13 +34,13 @@ func (p *prover) byReference(ctx context.Context) (Proof, error) {
 		done, mismatch = p.compare(listed.revision, reference)
 		return done
 	}
-	if !p.await(ctx, p.cache.timing.feedWait, decided) {
+	if !p.await(ctx, feedWait, decided) {
 		// The feed lags, or has lost an event. No other proof may pass until that is known.
 		err := p.update(func() error {
 			p.proving.behind = true
 			return nil
 		})
-		if err != nil || !p.await(ctx, p.cache.timing.lostAfter, decided) {
+		if err != nil || !p.await(ctx, lostAfter, decided) {
 			return Proof{}, cmp.Or(err, ctx.Err(), fmt.Errorf("%w at or before revision %d", errDiverged, listed.revision))
 		}
 	}

@@ -151,7 +151,7 @@ func TestObjectThatCameAndWentIsShownOnlyToEarlierWatchers(t *testing.T) {
 func TestLostEventEndsTheCollection(t *testing.T) {
 	for name, afterwards := range map[string]func(*rig){
 		"a read finds it":         func(r *rig) { r.declines("pods", quorum()) },
-		"a routine list finds it": func(r *rig) { r.put("n/other", ""); time.Sleep(2 * r.timing.reference) },
+		"a routine list finds it": func(r *rig) { r.put("n/other", ""); time.Sleep(2 * referenceInterval) },
 		"the next event shows it": func(r *rig) { r.put("n/p00000", "") },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -161,7 +161,7 @@ func TestLostEventEndsTheCollection(t *testing.T) {
 				r.remove("n/p00000", false)
 				afterwards(r)
 				watcher.endsWith(ErrExpired)
-				time.Sleep(r.timing.retry)
+				time.Sleep(refillPause)
 				r.isCurrent()
 			})
 		})

@@ -27,7 +27,7 @@ func (p *prover) byWitness(ctx context.Context) (Proof, bool) {
 		p.stopWitness(err)
 		return Proof{}, false
 	}
-	ok := p.await(ctx, p.cache.timing.feedWait, func() bool { return p.feed.has(progress.LastWrite, progress.Writes) })
+	ok := p.await(ctx, feedWait, func() bool { return p.feed.has(progress.LastWrite, progress.Writes) })
 	return Proof{Kind: provedByWitness, Revision: progress.Revision}, ok && p.settle(progress.Revision)
 }
 
@@ -72,7 +72,7 @@ func (p *prover) stopWitness(cause error) {
 		p.witnessed = nil
 	} else if cause != nil && !errors.Is(cause, witness.ErrEmpty) {
 		// It could not even start, and each try holds up the readers.
-		p.retryWitness = time.Now().Add(15 * p.cache.timing.retry)
+		p.retryWitness = time.Now().Add(15 * refillPause)
 		p.log(slog.LevelWarn, "proving without the witness", "cause", cause)
 	}
 	p.mu.Lock()

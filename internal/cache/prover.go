@@ -76,7 +76,7 @@ func (c *Collection) want(after time.Time, urgent bool) {
 func (p *prover) run(ctx context.Context) error {
 	defer p.stopWitness(nil)
 	p.startWitness(ctx)
-	routine := time.NewTicker(p.cache.timing.reference / 4)
+	routine := time.NewTicker(referenceInterval / 4)
 	defer routine.Stop()
 	for {
 		var err error
@@ -86,10 +86,10 @@ func (p *prover) run(ctx context.Context) error {
 		case <-p.wake:
 			err = p.attempt(ctx, p.prove)
 		case <-routine.C:
-			if !permanent(p.key, p.named) && p.unread() > p.cache.timing.idle {
+			if !permanent(p.key, p.named) && p.unread() > idleAfter {
 				return errIdle
 			}
-			if time.Since(p.referenced) > max(p.cache.timing.reference, referenceShare*p.referenceCost) {
+			if time.Since(p.referenced) > max(referenceInterval, referenceShare*p.referenceCost) {
 				err = p.attempt(ctx, p.byRoutineReference)
 			}
 		}

@@ -73,7 +73,7 @@ func (c *Cache) uncached() (all []Uncached) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	for key, cand := range c.candidates {
-		if col := c.collections[key]; cand.cause != nil && time.Since(cand.lastRead) < c.timing.idle && (col == nil || col.snapshot.Load() == nil) {
+		if col := c.collections[key]; cand.cause != nil && time.Since(cand.lastRead) < idleAfter && (col == nil || col.snapshot.Load() == nil) {
 			all = append(all, Uncached{
 				Resource: key.Resource.GroupResource().String(), Namespace: key.Namespace,
 				Reason: cand.cause.Error(), Permission: missingPermission(cand.cause),

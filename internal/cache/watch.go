@@ -118,7 +118,7 @@ func (w *Watch) Run(ctx context.Context, sink Sink) error {
 		// No client can resume from among the opening events.
 		return fmt.Errorf("%w: %w", ErrExpired, err)
 	}
-	bookmark := time.NewTimer(w.untilBookmark(ctx))
+	bookmark := time.NewTimer(untilBookmark(ctx))
 	defer bookmark.Stop()
 	for bookmarkDue := false; ; {
 		reached, err := w.catchUp(sink)
@@ -138,17 +138,16 @@ func (w *Watch) Run(ctx context.Context, sink Sink) error {
 			bookmarkDue = false
 		case <-bookmark.C:
 			bookmarkDue = true
-			bookmark.Reset(w.untilBookmark(ctx))
+			bookmark.Reset(untilBookmark(ctx))
 		}
 	}
 }
 
-func (w *Watch) untilBookmark(ctx context.Context) time.Duration {
-	interval := w.collection.cache.timing.bookmark
+func untilBookmark(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > lastBookmark {
-		return min(interval, time.Until(deadline)-lastBookmark)
+		return min(bookmarkInterval, time.Until(deadline)-lastBookmark)
 	}
-	return interval
+	return bookmarkInterval
 }
 
 func (w *Watch) open(sink Sink) error {

@@ -111,7 +111,7 @@ func TestStreamingListAndBookmarks(t *testing.T) {
 		plain := r.watch("pods?watch=1&resourceVersion=2")
 		equal(t, []string{"ADDED p00000 2", "BOOKMARK  2 marked"}, w.events())
 		r.put("n/other", "")
-		time.Sleep(r.timing.bookmark)
+		time.Sleep(bookmarkInterval)
 		equal(t, []string{"BOOKMARK  3"}, w.events())
 		equal(t, []string{"ADDED other 3"}, plain.events())
 	})
