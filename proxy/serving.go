@@ -54,9 +54,9 @@ func (p *Proxy) wireListener() (err error) {
 	if p.listener, err = p.listen(p.config.Listen, "--listen"); err != nil {
 		return err
 	}
-	for _, address := range p.h.Upstreams.Addresses() {
-		if server.Reaches(address, p.listener.Addr()) {
-			return fmt.Errorf("upstream %s is pawl itself; point --kubeconfig or --upstream at the apiserver", address)
+	for _, u := range p.h.Upstreams.All() {
+		if server.Reaches(u.Address(), p.listener.Addr()) {
+			return fmt.Errorf("upstream %s is pawl itself; point --kubeconfig or --upstream at the apiserver", u.Address())
 		}
 	}
 	return nil

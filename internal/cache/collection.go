@@ -76,6 +76,7 @@ func newCollection(c *Cache, key Key, named bool) (*Collection, context.Context)
 	ctx, cancel := context.WithCancel(c.life)
 	col := &Collection{cache: c, key: key, named: named, cancel: cancel, wake: make(chan struct{}, 1), started: time.Now()}
 	col.fanout.lock = &col.mu
+	col.gzips.views = map[string]*gzipView{}
 	return col, ctx
 }
 

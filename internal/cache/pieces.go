@@ -107,9 +107,6 @@ func (c *Collection) gzipView(selection string) *gzipView {
 	g := &c.gzips
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.views == nil {
-		g.views = map[string]*gzipView{}
-	}
 	if g.views[selection] == nil {
 		if len(g.views) >= maxGzipViews {
 			oldest := slices.MinFunc(slices.Collect(maps.Keys(g.views)), func(a, b string) int { return g.views[a].used.Compare(g.views[b].used) })
@@ -128,5 +125,5 @@ func (c *Collection) dropGzips() {
 	for _, view := range c.gzips.views {
 		c.charge(-view.memory)
 	}
-	c.gzips.views = nil
+	clear(c.gzips.views)
 }

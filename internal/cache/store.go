@@ -47,30 +47,28 @@ func (s *store) get(key string) *object {
 	return o
 }
 
-// put adds or replaces an object, and returns the one that it replaced.
-func (s *store) put(o *object) *object {
-	previous := s.remove(o.key)
+// put adds or replaces an object.
+func (s *store) put(o *object) {
+	s.remove(o.key)
 	s.objects.Set(o)
 	for _, t := range o.terms {
 		s.index.Set(posting{t, o})
 	}
 	s.digest += o.digest()
 	s.memory += o.memory()
-	return previous
 }
 
-// remove deletes an object and returns it, or nil.
-func (s *store) remove(key string) *object {
+// remove deletes an object, if there is one.
+func (s *store) remove(key string) {
 	o, ok := s.objects.Delete(&object{key: key})
 	if !ok {
-		return nil
+		return
 	}
 	for _, t := range o.terms {
 		s.index.Delete(posting{t, o})
 	}
 	s.digest -= o.digest()
 	s.memory -= o.memory()
-	return o
 }
 
 // all yields, in order, the objects whose keys start with prefix.

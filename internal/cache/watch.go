@@ -56,7 +56,6 @@ type Watch struct {
 // The watch must be closed.
 func (c *Collection) Watch(ctx context.Context, req *Request, need Need) *Watch {
 	w := &Watch{collection: c, request: req, wake: make(chan struct{}, 1)}
-	var place func() bool
 	if req.opening {
 		shown := c.satisfy(ctx, req, need)
 		if shown == nil {
@@ -64,21 +63,20 @@ func (c *Collection) Watch(ctx context.Context, req *Request, need Need) *Watch 
 		}
 		w.Revision, w.Proof, w.opening = shown.revision, shown.proof, shown.store.find(&req.selector)
 		w.next, w.skip, w.reached = shown.next, shown.complete, shown.revision
-		place = func() bool { return w.next >= c.history.first }
 	} else {
 		c.touch()
 		if !c.await(ctx, fillWait, func() bool { return c.store != nil }) || !c.understands(req) {
 			return nil
 		}
 		w.skip, w.reached = req.from, req.from
-		place = func() (held bool) {
-			w.next, held = c.history.after(req.from)
-			return held
-		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ended != nil || !place() {
+	held := w.next >= c.history.first
+	if !req.opening {
+		w.next, held = c.history.after(req.from)
+	}
+	if c.ended != nil || !held {
 		return nil
 	}
 	c.hits.Add(1)

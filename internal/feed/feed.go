@@ -157,13 +157,6 @@ func (f *Feed) Next() (wire.Event, error) {
 	}
 }
 
-// Link returns the connection that the latest event came over.
-func (f *Feed) Link() *upstream.Link {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.stream.Link
-}
-
 // Close ends the feed.
 func (f *Feed) Close() {
 	f.cancel()

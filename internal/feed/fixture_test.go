@@ -210,3 +210,14 @@ func (w *world) touch(namespace string) []change { return w.write(watch.Modified
 
 // elsewhere writes to another resource.
 func (w *world) elsewhere() { w.write("", "") }
+
+// Len returns the number of open feeds.
+func (t *Tracker) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := 0
+	for _, g := range t.groups {
+		n += len(g.feeds)
+	}
+	return n
+}

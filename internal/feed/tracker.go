@@ -84,17 +84,6 @@ func (t *Tracker) Saw(resource schema.GroupResource, revision consistency.Revisi
 	}
 }
 
-// Len returns the number of open feeds.
-func (t *Tracker) Len() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	n := 0
-	for _, g := range t.groups {
-		n += len(g.feeds)
-	}
-	return n
-}
-
 func (t *Tracker) add(f *Feed) {
 	resource := f.spec.Scope.Resource.GroupResource()
 	t.mu.Lock()

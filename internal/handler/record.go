@@ -74,8 +74,13 @@ func (x *exchange) record(f fact) error {
 	case unprotected:
 		x.floor.Blur()
 		x.h.Report.Unprotected(&x.outcome, f.reason)
+	case watchAccepted:
+		x.visit.Begin()
+		return nil
+	case watchOpened:
+		x.visit.Opened(f.revision)
+		return nil
 	default:
-		x.moveView(f)
 		return nil
 	}
 	// A caller without a name may be an enforced user, whose own floor has not moved.
@@ -83,15 +88,6 @@ func (x *exchange) record(f fact) error {
 		x.h.Sessions.Blur(user, x.changed())
 	}
 	return nil
-}
-
-func (x *exchange) moveView(f fact) {
-	switch f.kind {
-	case watchAccepted:
-		x.visit.Begin()
-	case watchOpened:
-		x.visit.Opened(f.revision)
-	}
 }
 
 // note records a fact of a kind that the guard never refuses.

@@ -45,8 +45,7 @@ type Status struct {
 	Version string
 	Healthy bool
 	// Problem says why the latest health check or dial failed.
-	Problem     string
-	Connections int
+	Problem string
 	// Lag holds, for each resource that is behind, how long it has been.
 	Lag map[schema.GroupResource]time.Duration
 }
@@ -55,7 +54,7 @@ func (u *Upstream) status() Status {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	status := Status{
-		URL: u.URL(), Version: u.health.version, Problem: u.health.problem, Connections: len(u.links),
+		URL: u.URL(), Version: u.health.version, Problem: u.health.problem,
 		Healthy: u.health.healthy(),
 		Lag:     map[schema.GroupResource]time.Duration{},
 	}

@@ -48,9 +48,6 @@ func (p *Pool) newPeers(req *Request) []*Link {
 	set := p.peerLinks.classes[want]
 	if set == nil || time.Since(set.made) > peerLinkLife {
 		set = &peerLinkSet{made: time.Now()}
-		if p.peerLinks.classes == nil {
-			p.peerLinks.classes = map[class]*peerLinkSet{}
-		}
 		p.peerLinks.classes[want] = set
 	}
 	p.peerLinks.mu.Unlock()

@@ -86,6 +86,7 @@ func New(options Options) (*Pool, error) {
 			})
 		}
 	}
+	p.peerLinks.classes = map[class]*peerLinkSet{}
 	p.shared = len(p.upstreams) == 1
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	return p, nil
@@ -120,15 +121,6 @@ func (p *Pool) Healthy() bool {
 
 // Shared reports whether there is a single address, behind which two links may lead to different apiservers.
 func (p *Pool) Shared() bool { return p.shared }
-
-// Addresses returns the host and port of each upstream.
-func (p *Pool) Addresses() []string {
-	addresses := make([]string, len(p.upstreams))
-	for i, u := range p.upstreams {
-		addresses[i] = u.address()
-	}
-	return addresses
-}
 
 // Looped reports whether a request came from this very pool.
 func (p *Pool) Looped(h http.Header) bool {

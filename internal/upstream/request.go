@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -73,10 +74,7 @@ func (r *Response) peek(limit int64) error {
 
 // build returns the HTTP request for one upstream.
 func (r *Request) build(ctx context.Context, u *Upstream) *http.Request {
-	req := &http.Request{Method: r.Method, URL: u.resolve(r.URL), Header: r.Header.Clone()}
-	if req.Method == "" {
-		req.Method = http.MethodGet
-	}
+	req := &http.Request{Method: cmp.Or(r.Method, http.MethodGet), URL: u.resolve(r.URL), Header: r.Header.Clone()}
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}

@@ -46,7 +46,7 @@ type dial struct {
 	err   error
 }
 
-// URL returns the upstream's address.
+// URL returns the upstream's URL, without any password.
 func (u *Upstream) URL() string { return u.url.Redacted() }
 
 // resolve returns the upstream's URL for a path and query, keeping the path's escaping.
@@ -60,7 +60,8 @@ func (u *Upstream) resolve(target *url.URL) *url.URL {
 	return &resolved
 }
 
-func (u *Upstream) address() string {
+// Address returns the upstream's host and port.
+func (u *Upstream) Address() string {
 	port := u.url.Port()
 	return net.JoinHostPort(u.url.Hostname(), cmp.Or(port, map[string]string{"https": "443", "http": "80"}[u.url.Scheme]))
 }
@@ -156,7 +157,7 @@ func (u *Upstream) connect(ctx context.Context, class class) (*Link, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	if link.conn, err = transport.NewClientConn(ctx, u.url.Scheme, u.address()); err != nil {
+	if link.conn, err = transport.NewClientConn(ctx, u.url.Scheme, u.Address()); err != nil {
 		u.markUnready(err)
 		return nil, fmt.Errorf("connecting to %s: %w", u.URL(), err)
 	}
