@@ -18,7 +18,7 @@ func (p *Pool) Ready() []*Upstream {
 	return slices.DeleteFunc(slices.Clone(p.upstreams), func(u *Upstream) bool { return !u.latestHealth().ready })
 }
 
-// Link returns a link to the upstream that carries req, for Do. It dials if there is none.
+// Link returns a link to the upstream that carries req, for Ask. It dials if there is none.
 func (u *Upstream) Link(ctx context.Context, req *Request) (*Link, error) {
 	link, err := u.reserve(ctx, req, nil)
 	if err != nil {
@@ -40,15 +40,19 @@ func (u *Upstream) DialPrivate(ctx context.Context, req *Request) (link *Link, d
 // Keep counts as a use of the link, so that the pool does not close it as idle.
 func (l *Link) Keep() { l.used.Store(time.Now().Unix()) }
 
-// CanAsk reports whether Ask may send a credential over the link. Beyond what the link Carries, that is pawl's own
-// token, which unlike a certificate belongs to one request and lends nothing to the others on the connection.
+// CanAsk reports whether a credential may travel on the link. pawl's own links take only its own credential, and a link
+// for proven credentials takes no unproven one. pawl's own token may go with other proven ones: unlike a certificate it
+// belongs to one request, and lends nothing to the others on the connection.
 func (l *Link) CanAsk(credential identity.Credential) bool {
+	if credential.IsOwn() == l.class.own {
+		return credential.Proven() || !l.class.proven
+	}
 	config := &l.upstream.pool.dialer.config
-	return l.Carries(&Request{Credential: credential}) ||
-		credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback()
+	return credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback()
 }
 
-// Ask is Do for a question about the apiserver at the other end of this very link.
+// Ask sends a request over this link and no other, once, without Vet or Accept. It fails at once if the link is closed
+// or full, or may not take the credential.
 func (l *Link) Ask(ctx context.Context, req *Request) (*Response, error) {
 	if !l.CanAsk(req.Credential) || l.conn.Reserve() != nil {
 		return nil, errUnavailable

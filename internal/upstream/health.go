@@ -161,7 +161,7 @@ func (u *Upstream) record(err error) {
 func (u *Upstream) learnVersion(ctx context.Context, link *Link) {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	resp, err := link.Do(ctx, &Request{URL: version, Credential: identity.Own()})
+	resp, err := link.Ask(ctx, &Request{URL: version, Credential: identity.Own()})
 	if err != nil {
 		return
 	}

@@ -55,12 +55,6 @@ func (l *Link) Closed() bool { return l.conn.Err() != nil }
 // Retire keeps new work off the link. Open requests go on.
 func (l *Link) Retire() { l.retired.Store(true) }
 
-// Carries reports whether a request's credential may travel on the link.
-func (l *Link) Carries(req *Request) bool {
-	want := classOf(req)
-	return want.own == l.class.own && (want.proven || !l.class.proven)
-}
-
 // Lagging records that the link's apiserver has been behind for a resource
 // since the given time, so that requests go elsewhere if they can.
 func (l *Link) Lagging(resource schema.GroupResource, since time.Time) {
@@ -68,18 +62,6 @@ func (l *Link) Lagging(resource schema.GroupResource, since time.Time) {
 	if l.upstream.pool.shared {
 		l.Retire()
 	}
-}
-
-// Do sends a request over this link and no other, once, without Vet or Accept.
-// It fails at once if the link is closed or full.
-func (l *Link) Do(ctx context.Context, req *Request) (*Response, error) {
-	if !l.Carries(req) {
-		return nil, errors.New("the credential may not travel on this connection")
-	}
-	if l.conn.Reserve() != nil {
-		return nil, errUnavailable
-	}
-	return l.send(ctx, req)
 }
 
 // reserve takes a stream for req, if the link has one to spare.
@@ -117,7 +99,7 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 
 // get sends a small request of pawl's own in the class of like, and returns the status code.
 func (l *Link) get(ctx context.Context, like *Request, target *url.URL) (int, error) {
-	resp, err := l.Do(ctx, &Request{URL: target, Credential: like.Credential})
+	resp, err := l.Ask(ctx, &Request{URL: target, Credential: like.Credential})
 	if err != nil {
 		return 0, err
 	}

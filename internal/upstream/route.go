@@ -137,5 +137,5 @@ func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 		}
 		return nil, unsent{err, Refused}
 	}
-	return link.Do(ctx, r.req)
+	return link.Ask(ctx, r.req)
 }
