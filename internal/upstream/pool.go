@@ -18,6 +18,7 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -60,7 +61,7 @@ type Pool struct {
 	dialer    *dialer
 	upstreams []*Upstream
 	shared    bool // one address, perhaps a balancer's
-	hedges    hedgeBudget
+	hedges    *rate.Limiter
 	peerLinks peerLinks
 
 	ctx  context.Context // ends with Run; dials outlive the requests that start them
@@ -73,7 +74,7 @@ func New(options Options) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{options: options, id: rand.Text(), dialer: dialer}
+	p := &Pool{options: options, id: rand.Text(), dialer: dialer, hedges: rate.NewLimiter(hedgesPerSecond, hedgeBurst)}
 	defaultTLS := len(options.URLs) > 1 || options.URLs[0] != options.Cluster.Host || rest.IsConfigTransportTLS(*options.Cluster)
 	for _, address := range options.URLs {
 		parsed, err := parseURL(address, defaultTLS)

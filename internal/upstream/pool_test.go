@@ -221,15 +221,16 @@ func TestASlowListIsSentAgainOnlyIfThatHelpsAndOnlyOnce(t *testing.T) {
 
 func TestHedgesThatDoNotHelpRunOut(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		var budget hedgeBudget
+		p := newPool(t, rest.Config{}, "https://127.0.0.1:1")
 		left := func() (n int) {
-			for budget.spend() {
+			for p.hedges.Allow() {
 				n++
 			}
 			return n
 		}
+		p.refundHedges(3) // A full budget holds no more.
 		atFirst := left()
-		budget.refund(3)
+		p.refundHedges(3)
 		refunded := left()
 		time.Sleep(2 * time.Second)
 		if later := left(); atFirst != hedgeBurst || refunded != 3 || later != 2*hedgesPerSecond {

@@ -14,6 +14,9 @@ const (
 	hedgeAfter = 250 * time.Millisecond
 	// freeHedgeAfter is when a read gets one hedge although others have used up the budget.
 	freeHedgeAfter = time.Second
+	// The budget pays for hedges, and is paid back for those that help. So hedging is free round one bad upstream,
+	// and soon stops when the control plane is slow for everyone.
+	hedgeBurst, hedgesPerSecond = 100, 5
 	// spareHedges follow a route's attempts behind a single address, where every one of those may have led to the same apiserver.
 	spareHedges = 8
 	// unhealthyWait is how long a read waits when no upstream is healthy.
@@ -76,7 +79,7 @@ func (r *read) hedge(ctx context.Context) error {
 		return errNoAnswer
 	case spare && (!r.pool.shared || r.started >= sharedAttempts+spareHedges), r.hold.taken():
 		return nil
-	case r.pool.hedges.spend():
+	case r.pool.hedges.Allow():
 		r.paid++
 	case len(r.running) > 1, waited < freeHedgeAfter:
 		return nil
@@ -127,7 +130,7 @@ func (r *read) avoidSlower(taken *attempt) {
 			}
 			continue
 		}
-		r.pool.hedges.refund(r.paid)
+		r.pool.refundHedges(r.paid)
 		r.paid = 0
 		r.pool.failedOver(other.upstream, r.req, Slow)
 		if link != nil && r.pool.shared {
@@ -139,3 +142,6 @@ func (r *read) avoidSlower(taken *attempt) {
 		}
 	}
 }
+
+// refundHedges pays the budget back. A Limiter adds the tokens of a negative request, up to its burst.
+func (p *Pool) refundHedges(hedges int) { p.hedges.AllowN(time.Now(), -hedges) }
