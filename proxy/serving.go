@@ -41,12 +41,12 @@ func newHandler(c Config) *handler.Handler {
 
 func (p *Proxy) wireUpstreams() (err error) {
 	c, h := p.config, p.h
-	if h.Upstreams, err = upstream.New(upstream.Options{Cluster: c.Cluster, URLs: c.Upstreams, OnFailover: h.Report.Failover, Log: c.Log}); err != nil {
+	options := upstream.Options{Cluster: c.Cluster, URLs: c.Upstreams, OnFailover: h.Report.Failover, OnHealth: h.Report.HealthChanged, Log: c.Log}
+	if h.Upstreams, err = upstream.New(options); err != nil {
 		return err
 	}
 	h.Feeds = feed.NewTracker(h.Upstreams, h.Report.FeedMoved)
 	p.background(h.Upstreams.Run)
-	p.background(func(ctx context.Context) { h.Report.FollowHealth(ctx, h.Upstreams) })
 	return nil
 }
 

@@ -27,8 +27,6 @@ const (
 	Cached    = "cache"
 )
 
-const upstreamPollInterval = 250 * time.Millisecond
-
 // A Reporter needs its Telemetry before it is told anything.
 type Reporter struct {
 	Telemetry *telemetry.Telemetry
@@ -137,26 +135,11 @@ func (r *Reporter) FeedMoved(move feed.Move) {
 	}
 }
 
-// FollowHealth tells of changes in the upstreams' health until ctx ends.
-func (r *Reporter) FollowHealth(ctx context.Context, pool *upstream.Pool) {
-	wasHealthy := map[string]bool{}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(upstreamPollInterval):
-		}
-		for _, u := range pool.Status() {
-			notAsked := !u.Healthy && u.Problem == ""
-			if was, known := wasHealthy[u.URL]; notAsked || known && was == u.Healthy {
-				continue
-			}
-			wasHealthy[u.URL] = u.Healthy
-			event := &pawlv1.Event{Type: "UpstreamHealthy", Upstream: u.URL, Message: u.URL + " is healthy"}
-			if !u.Healthy {
-				event.Type, event.Message = "UpstreamUnhealthy", u.URL+" is unhealthy: "+u.Problem
-			}
-			r.Events.Publish(event)
-		}
+// HealthChanged tells of an upstream that has become healthy or unhealthy.
+func (r *Reporter) HealthChanged(u upstream.Status) {
+	event := &pawlv1.Event{Type: "UpstreamHealthy", Upstream: u.URL, Message: u.URL + " is healthy"}
+	if !u.Healthy {
+		event.Type, event.Message = "UpstreamUnhealthy", u.URL+" is unhealthy: "+u.Problem
 	}
+	r.Events.Publish(event)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
 )
@@ -81,7 +82,7 @@ func (u *Upstream) markUnready(cause error) {
 // monitor checks the upstream until ctx ends.
 func (u *Upstream) monitor(ctx context.Context) {
 	var last *Link
-	for {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		link, err := u.askReadyz(ctx)
 		if ctx.Err() != nil {
 			return
@@ -92,12 +93,7 @@ func (u *Upstream) monitor(ctx context.Context) {
 			last = link
 		}
 		u.closeUnused(false)
-		select {
-		case <-time.After(healthInterval):
-		case <-ctx.Done():
-			return
-		}
-	}
+	}, healthInterval)
 }
 
 // askReadyz counts a refusal as ready: the apiserver answers, and pawl may not know more.
@@ -150,6 +146,10 @@ func (u *Upstream) record(err error) {
 	after := u.health
 	u.mu.Unlock()
 
+	first := !before.wasReady && before.failures == 0
+	if tell := u.pool.options.OnHealth; tell != nil && (first || after.healthy() != before.healthy()) {
+		tell(u.status())
+	}
 	switch log := u.pool.options.Log; {
 	case after.failures == unhealthyAfter:
 		log.Warn("upstream is unhealthy", "upstream", u.URL(), "problem", after.problem)

@@ -51,7 +51,9 @@ type Options struct {
 	URLs []string
 	// OnFailover, if set, is told when a request leaves an upstream. It must not block.
 	OnFailover func(from *Upstream, resource schema.GroupResource, reason Reason)
-	Log        *slog.Logger
+	// OnHealth, if set, is told of an upstream's first health check, and whenever Healthy changes. It must not block.
+	OnHealth func(Status)
+	Log      *slog.Logger
 }
 
 // A Pool is the set of upstreams.
