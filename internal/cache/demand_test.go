@@ -18,8 +18,8 @@ func TestAutoCachesWhatIsReadRepeatedlyAndDropsItWhenIdle(t *testing.T) {
 		equal(t, nil, r.asked())
 		r.body(r.read("namespaces/n/pods", quorum()))
 		status := r.Status().Collections[0]
-		equal(t, "n", status.Namespace)
-		equal(t, 1, status.Objects)
+		equal(t, "n", status.GetNamespace())
+		equal(t, 1, status.GetObjects())
 		r.declines("pods", quorum())
 
 		time.Sleep(idleAfter + referenceInterval)
@@ -53,7 +53,7 @@ func TestMissingPermissionIsNamedAndNotAskedForAgainAtOnce(t *testing.T) {
 		// A named resource is then cached where pawl does have the right.
 		r.refuseAll(0)
 		r.body(r.read("namespaces/n/pods", quorum()))
-		equal(t, "n", r.Status().Collections[0].Namespace)
+		equal(t, "n", r.Status().Collections[0].GetNamespace())
 	})
 }
 
@@ -124,6 +124,6 @@ func TestNamedResourceReadInEverNewNamespacesStaysBounded(t *testing.T) {
 		time.Sleep(idleAfter + referenceInterval)
 		left := r.Status().Collections
 		equal(t, 1, len(left))
-		equal(t, "", left[0].Namespace)
+		equal(t, "", left[0].GetNamespace())
 	})
 }

@@ -5,33 +5,16 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/pawl-proxy/pawl/consistency"
-	"github.com/pawl-proxy/pawl/internal/wire"
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 )
 
 // Status describes the cache.
 type Status struct {
 	Memory, MemoryLimit int64
-	Collections         []CollectionStatus
+	Collections         []*pawlv1.CachedCollection
 	Uncached            []Uncached
-}
-
-// CollectionStatus describes a cached collection. An empty Namespace stands for all.
-type CollectionStatus struct {
-	Resource          schema.GroupVersionResource
-	Namespace         string
-	Encoding          wire.Encoding
-	Objects, Watchers int
-	Memory            int64
-	Revision          consistency.Revision
-	// Proved is when the last proof began, and Proof its kind: list, feed, witness or reference.
-	Proved       time.Time
-	Proof        string
-	Hits, Misses uint64
-	// WitnessError says why a configured witness is not in use.
-	WitnessError string
 }
 
 // Uncached is a busy or named collection that is not cached.
@@ -44,27 +27,29 @@ type Uncached struct {
 // Status describes the cache, in order of resource and namespace.
 func (c *Cache) Status() Status {
 	status := Status{Memory: c.memory.Load(), MemoryLimit: c.config.Memory, Uncached: c.uncached()}
-	for _, col := range c.list() {
+	collections := c.list()
+	slices.SortFunc(collections, func(a, b *Collection) int {
+		return cmp.Or(cmp.Compare(a.key.Resource.String(), b.key.Resource.String()),
+			cmp.Compare(a.key.Namespace, b.key.Namespace), cmp.Compare(a.key.Encoding, b.key.Encoding))
+	})
+	for _, col := range collections {
 		if shown := col.snapshot.Load(); shown != nil {
 			status.Collections = append(status.Collections, col.status(shown))
 		}
 	}
-	slices.SortFunc(status.Collections, func(a, b CollectionStatus) int {
-		return cmp.Or(cmp.Compare(a.Resource.String(), b.Resource.String()), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Encoding, b.Encoding))
-	})
 	return status
 }
 
-func (c *Collection) status(shown *snapshot) CollectionStatus {
+func (c *Collection) status(shown *snapshot) *pawlv1.CachedCollection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	status := CollectionStatus{
-		Resource: c.key.Resource, Namespace: c.key.Namespace, Encoding: c.key.Encoding,
-		Objects: shown.store.len(), Watchers: len(c.fanout.watches), Memory: c.memory, Revision: shown.revision,
-		Proved: shown.proof.Begun, Proof: shown.proof.Kind, Hits: c.hits.Load(), Misses: c.misses.Load(),
+	status := &pawlv1.CachedCollection{
+		Resource: c.key.Resource.GroupResource().String(), Version: c.key.Resource.Version, Namespace: c.key.Namespace, Encoding: c.key.Encoding.String(),
+		Objects: uint32(shown.store.len()), Watchers: uint32(len(c.fanout.watches)), Bytes: uint64(c.memory), Revision: uint64(shown.revision),
+		Proved: timestamppb.New(shown.proof.Begun), Proof: shown.proof.Kind, Hits: c.hits.Load(), Misses: c.misses.Load(),
 	}
 	if c.proving.witnessErr != nil {
-		status.WitnessError = c.proving.witnessErr.Error()
+		status.WitnessProblem = c.proving.witnessErr.Error()
 	}
 	return status
 }

@@ -6,31 +6,25 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
-// Info describes a process.
-type Info struct {
-	Name    string
-	Exact   bool
-	Watches int
-	Seen    time.Time
-}
-
 // ByUser lists each user's processes, by name.
-func (t *Table) ByUser() map[string][]Info {
+func (t *Table) ByUser() map[string][]*pawlv1.Process {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	byUser := map[string][]Info{}
+	byUser := map[string][]*pawlv1.Process{}
 	for _, p := range t.processes {
 		for user := range p.users {
-			byUser[user] = append(byUser[user], Info{Name: p.name, Exact: p.exact, Watches: p.view.open, Seen: p.seen})
+			byUser[user] = append(byUser[user], &pawlv1.Process{Name: p.name, Exact: p.exact, Watches: uint32(p.view.open), LastSeen: timestamppb.New(p.seen)})
 		}
 	}
 	for _, processes := range byUser {
-		slices.SortFunc(processes, func(a, b Info) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(processes, func(a, b *pawlv1.Process) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	}
 	return byUser
 }

@@ -54,7 +54,7 @@ func (c *counts) addMove(reason string) {
 }
 
 func (c *counts) describe(s *pawlv1.GetStatusResponse) {
-	s.Reads = &pawlv1.ReadCounts{Total: c.Reads.Load(), Upgraded: c.Upgraded.Load(), WouldUpgrade: c.WouldUpgrade.Load(), Stale: c.Stale.Load()}
+	s.Reads = c.Describe()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range slices.SortedFunc(maps.Keys(c.unprotected), func(a, b unprotectedKey) int {

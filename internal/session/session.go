@@ -2,13 +2,16 @@ package session
 
 import (
 	"container/list"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/consistency"
 )
 
@@ -17,14 +20,20 @@ const (
 	maxUserAgent = 256  // bytes kept
 )
 
-// Counts are totals of reads, as Info describes them.
+// Counts are totals of reads: all of them, and those made quorum reads. In observe mode WouldUpgrade counts those left
+// alone, and Stale the lists that were below the floor.
 type Counts struct {
 	Reads, Upgraded, WouldUpgrade, Stale atomic.Uint64
 }
 
+// Describe returns the totals so far.
+func (c *Counts) Describe() *pawlv1.ReadCounts {
+	return &pawlv1.ReadCounts{Total: c.Reads.Load(), Upgraded: c.Upgraded.Load(), WouldUpgrade: c.WouldUpgrade.Load(), Stale: c.Stale.Load()}
+}
+
 // A Session is one authenticated user, over all its connections and credentials.
 type Session struct {
-	Counts
+	Counts Counts
 
 	user string
 
@@ -43,18 +52,6 @@ type Session struct {
 type entry struct {
 	consistency.Floor
 	forgotten bool
-}
-
-// Info describes a session.
-type Info struct {
-	User, UserAgent string
-	LastSeen        time.Time
-	// Floors holds each resource's Floor and Unknown.
-	Floors map[schema.GroupResource]consistency.Seen
-	// Reads counts all reads, and Upgraded those made quorum reads. In observe
-	// mode WouldUpgrade counts those left alone, and Stale the lists that were
-	// below the floor.
-	Reads, Upgraded, WouldUpgrade, Stale uint64
 }
 
 // Touch records the arrival of a request.
@@ -102,19 +99,15 @@ func (s *Session) forgetLocked(match func(schema.GroupResource) bool) {
 	}
 }
 
-func (s *Session) info() Info {
+func (s *Session) describe() *pawlv1.Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	info := Info{
-		User: s.user, UserAgent: s.userAgent, LastSeen: s.lastSeen,
-		Floors: map[schema.GroupResource]consistency.Seen{},
-		Reads:  s.Reads.Load(), Upgraded: s.Upgraded.Load(),
-		WouldUpgrade: s.WouldUpgrade.Load(), Stale: s.Stale.Load(),
-	}
+	var floors []*pawlv1.Floor
 	for resource, f := range s.floors {
 		if seen := f.Seen(time.Time{}); seen.Floor > 0 {
-			info.Floors[resource] = consistency.Seen{Floor: seen.Floor, Unknown: seen.Unknown}
+			floors = append(floors, &pawlv1.Floor{Resource: resource.String(), Revision: uint64(seen.Floor), Unknown: seen.Unknown})
 		}
 	}
-	return info
+	slices.SortFunc(floors, func(a, b *pawlv1.Floor) int { return strings.Compare(a.GetResource(), b.GetResource()) })
+	return &pawlv1.Session{User: s.user, UserAgent: s.userAgent, LastSeen: timestamppb.New(s.lastSeen), Reads: s.Counts.Describe(), Floors: floors}
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 )
 
 // floorsPerSession is how many floors the idle sessions of a full table may have on average.
@@ -95,21 +97,21 @@ func (t *Table) Len() int {
 	return len(t.sessions)
 }
 
-// List describes the sessions, ordered by user.
-func (t *Table) List() []Info {
-	var infos []Info
+// List describes the sessions, ordered by user, without their modes and processes.
+func (t *Table) List() (sessions []*pawlv1.Session) {
 	for _, s := range t.all() {
-		infos = append(infos, s.info())
+		sessions = append(sessions, s.describe())
 	}
-	slices.SortFunc(infos, func(a, b Info) int { return cmp.Compare(a.User, b.User) })
-	return infos
+	slices.SortFunc(sessions, func(a, b *pawlv1.Session) int { return cmp.Compare(a.GetUser(), b.GetUser()) })
+	return sessions
 }
 
 // Users names the sessions that have seen any of the matching resources.
 func (t *Table) Users(match func(schema.GroupResource) bool) (users []string) {
-	for _, info := range t.List() {
-		if slices.ContainsFunc(slices.Collect(maps.Keys(info.Floors)), match) {
-			users = append(users, info.User)
+	matches := func(f *pawlv1.Floor) bool { return match(schema.ParseGroupResource(f.GetResource())) }
+	for _, s := range t.List() {
+		if slices.ContainsFunc(s.GetFloors(), matches) {
+			users = append(users, s.GetUser())
 		}
 	}
 	return users
@@ -118,9 +120,5 @@ func (t *Table) Users(match func(schema.GroupResource) bool) (users []string) {
 func (t *Table) all() []*Session {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	sessions := make([]*Session, 0, len(t.sessions))
-	for _, s := range t.sessions {
-		sessions = append(sessions, s)
-	}
-	return sessions
+	return slices.Collect(maps.Values(t.sessions))
 }
