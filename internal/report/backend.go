@@ -89,10 +89,6 @@ func (b *Backend) Health() map[string]bool {
 
 // SetMode sets a user's mode, or the default.
 func (b *Backend) SetMode(user string, mode pawlv1.Mode) {
-	if mode == pawlv1.Mode_MODE_UNSPECIFIED {
-		b.Modes.Unset(user)
-	} else {
-		b.Modes.Set(user, mode == pawlv1.Mode_MODE_OBSERVE)
-	}
+	b.Modes.Set(user, mode)
 	b.OnModeChange()
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"sync"
 
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/identity"
 )
 
@@ -54,22 +55,18 @@ func (m *Modes) Of(user string) (observed bool, mayBe []string) {
 	return m.observe && len(mayBe) == 0, mayBe
 }
 
-// Set changes one user's mode, or the default if user is empty.
-func (m *Modes) Set(user string, observe bool) {
+// Set changes one user's mode, or the default if user is empty. An unspecified mode returns a user to the default.
+func (m *Modes) Set(user string, mode pawlv1.Mode) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if user == "" {
+	switch observe := mode == pawlv1.Mode_MODE_OBSERVE; {
+	case mode == pawlv1.Mode_MODE_UNSPECIFIED:
+		delete(m.users, user)
+	case user == "":
 		m.observe = observe
-		return
+	default:
+		m.users[user] = observe
 	}
-	m.users[user] = observe
-}
-
-// Unset returns a user to the default mode.
-func (m *Modes) Unset(user string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.users, user)
 }
 
 // Get returns the default mode and the users that have their own.

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/consistency"
 )
 
@@ -119,8 +120,8 @@ func TestAUsersModeOutranksTheDefault(t *testing.T) {
 	if modes.Observed("a") || !modes.Observed("b") {
 		t.Error("want a enforced and b observed")
 	}
-	modes.Unset("a")
-	modes.Set("b", false)
+	modes.Set("a", pawlv1.Mode_MODE_UNSPECIFIED)
+	modes.Set("b", pawlv1.Mode_MODE_ENFORCE)
 	if !modes.Observed("a") || modes.Observed("b") {
 		t.Error("want a observed and b enforced")
 	}
