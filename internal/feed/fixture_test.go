@@ -77,10 +77,10 @@ func newWorld(t *testing.T, urls []string) *world {
 		Cluster: &rest.Config{Host: urls[0], Dial: dial, Proxy: http.ProxyURL((*url.URL)(nil)), TLSClientConfig: rest.TLSClientConfig{Insecure: true}},
 	})
 	w.must(err)
-	w.tracker = NewTracker(w.pool, func(move Move) {
+	w.tracker = NewTracker(w.pool, func(_ schema.GroupResource, _, _ *upstream.Upstream, reason Reason) {
 		w.movesMu.Lock()
 		defer w.movesMu.Unlock()
-		w.moves[move.Reason]++
+		w.moves[reason]++
 	})
 	go w.pool.Run(t.Context())
 	// A round of probes that has begun ends by itself.

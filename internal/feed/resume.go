@@ -92,7 +92,7 @@ func (f *Feed) resume(cause error) error {
 		return err
 	}
 	if fresh && s.ending == nil {
-		f.group.tracker.onMove(Move{Resource: f.group.resource, From: s.left.Upstream(), To: f.stream.Link.Upstream(), Reason: s.reason})
+		f.group.tracker.onMove(f.group.resource, s.left.Upstream(), f.stream.Link.Upstream(), s.reason)
 	}
 	return nil
 }

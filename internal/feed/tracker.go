@@ -28,18 +28,14 @@ const (
 	historyProbesPerSecond = 1
 )
 
-// A Move is a feed's change of stream.
-type Move struct {
-	Resource schema.GroupResource
-	From, To *upstream.Upstream
-	Reason   Reason
-}
+// OnMove is told of each change of a feed's stream. It must not block.
+type OnMove func(resource schema.GroupResource, from, to *upstream.Upstream, reason Reason)
 
 // A Tracker opens feeds and keeps them live. A stalled watch looks like an idle
 // one, so it probes each watched resource, however many feeds that has.
 type Tracker struct {
 	pool        *upstream.Pool
-	onMove      func(Move)
+	onMove      OnMove
 	began       time.Time
 	sideWatches *semaphore.Weighted
 
@@ -66,8 +62,8 @@ type group struct {
 	written consistency.Revision // the latest event that traffic has shown since the last round
 }
 
-// NewTracker returns a Tracker. onMove is told of each move and must not block.
-func NewTracker(pool *upstream.Pool, onMove func(Move)) *Tracker {
+// NewTracker returns a Tracker.
+func NewTracker(pool *upstream.Pool, onMove OnMove) *Tracker {
 	return &Tracker{
 		pool: pool, onMove: onMove, began: time.Now(), groups: map[schema.GroupResource]*group{},
 		sideWatches: semaphore.NewWeighted(maxSideWatches), historyProbes: rate.NewLimiter(historyProbesPerSecond, 3),

@@ -125,12 +125,12 @@ func (r *Reporter) Failover(from *upstream.Upstream, resource schema.GroupResour
 }
 
 // FeedMoved tells of a feed that left an upstream.
-func (r *Reporter) FeedMoved(move feed.Move) {
-	r.counts.addMove(string(move.Reason))
+func (r *Reporter) FeedMoved(resource schema.GroupResource, from, to *upstream.Upstream, reason feed.Reason) {
+	r.counts.addMove(string(reason))
 	if r.Events.Watched() {
 		r.Events.PublishPassing(&pawlv1.Event{
-			Type: "FeedMoved", Upstream: move.From.URL(), Resource: move.Resource.String(),
-			Message: fmt.Sprintf("a watch of %s moved from %s (%s) to %s", move.Resource, move.From.URL(), move.Reason, move.To.URL()),
+			Type: "FeedMoved", Upstream: from.URL(), Resource: resource.String(),
+			Message: fmt.Sprintf("a watch of %s moved from %s (%s) to %s", resource, from.URL(), reason, to.URL()),
 		})
 	}
 }
