@@ -34,13 +34,6 @@ func (c *Collection) apply(event wire.Event) error {
 	return c.cache.makeRoom(c)
 }
 
-func (c *Collection) newObject(meta wire.Meta, item []byte) (*object, error) {
-	if meta.Namespace != "" {
-		c.namespaced.Store(true)
-	}
-	return newObject(c.key.Encoding, meta, item, c.key.Resource.GroupResource() == pods)
-}
-
 // update makes a change with mu held, unless the collection has ended.
 func (c *Collection) update(change func() error) error {
 	c.mu.Lock()

@@ -39,16 +39,19 @@ type object struct {
 var serials atomic.Uint64
 
 // newObject takes ownership of item.
-func newObject(e wire.Encoding, meta wire.Meta, item []byte, isPod bool) (*object, error) {
+func (c *Collection) newObject(meta wire.Meta, item []byte) (*object, error) {
+	if meta.Namespace != "" {
+		c.namespaced.Store(true)
+	}
 	revision, ordered := consistency.ParseRevision(meta.ResourceVersion)
 	if !ordered || meta.Name == "" {
 		return nil, fmt.Errorf("%w: object %q has the revision %q", errUnordered, meta.Name, meta.ResourceVersion)
 	}
 	terms := make([]term, 0, 16)
-	err := wire.Labels(e, item, func(key, value []byte) { terms = append(terms, termOf(string(key), string(value))) })
-	if err == nil && isPod {
+	err := wire.Labels(c.key.Encoding, item, func(key, value []byte) { terms = append(terms, termOf(string(key), string(value))) })
+	if err == nil && c.key.Resource.GroupResource() == pods {
 		var node []byte
-		node, err = wire.NodeName(e, item)
+		node, err = wire.NodeName(c.key.Encoding, item)
 		terms = append(terms, termOf(nodeLabel, string(node)))
 	}
 	return &object{

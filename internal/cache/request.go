@@ -3,6 +3,7 @@ package cache
 import (
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +28,13 @@ const (
 var (
 	pods    = schema.GroupResource{Resource: "pods"}
 	secrets = schema.GroupResource{Resource: "secrets"}
+
+	// A Lease must not wait for a proof, and Events expire in batches and are seldom read twice.
+	neverCached = []schema.GroupResource{
+		{Group: "coordination.k8s.io", Resource: "leases"},
+		{Resource: "events"},
+		{Group: "events.k8s.io", Resource: "events"},
+	}
 )
 
 // A Request is a read that the cache could answer exactly.
@@ -78,18 +86,8 @@ func (c *Cache) Parse(r *http.Request, info *request.RequestInfo, query url.Valu
 // Encoding returns the encoding of the answer.
 func (r *Request) Encoding() wire.Encoding { return r.key.Encoding }
 
-// Never reports whether a resource is never cached. A Lease must not wait for a proof, and Events
-// expire in batches and are seldom read twice.
-func Never(resource schema.GroupResource) bool {
-	switch resource {
-	case schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"},
-		schema.GroupResource{Resource: "events"},
-		schema.GroupResource{Group: "events.k8s.io", Resource: "events"}:
-		return true
-	default:
-		return false
-	}
-}
+// Never reports whether a resource is never cached.
+func Never(resource schema.GroupResource) bool { return slices.Contains(neverCached, resource) }
 
 // hasPlainPath reports whether the path is spelt exactly as the apiserver's router expects.
 func (r *Request) hasPlainPath(u *url.URL, name string) bool {

@@ -22,8 +22,7 @@ type peerLinks struct {
 
 type peerLinkSet struct {
 	made  time.Time
-	once  sync.Once
-	links []*Link
+	links func() []*Link // dials at its first call
 }
 
 // Peers returns links, fit for req, that between them reach as many different
@@ -47,13 +46,11 @@ func (p *Pool) newPeers(req *Request) []*Link {
 	p.peerLinks.mu.Lock()
 	set := p.peerLinks.classes[want]
 	if set == nil || time.Since(set.made) > peerLinkLife {
-		set = &peerLinkSet{made: time.Now()}
+		set = &peerLinkSet{made: time.Now(), links: sync.OnceValue(func() []*Link { return p.dialPeers(want) })}
 		p.peerLinks.classes[want] = set
 	}
 	p.peerLinks.mu.Unlock()
-
-	set.once.Do(func() { set.links = p.dialPeers(want) })
-	return set.links
+	return set.links()
 }
 
 // dialPeers does not wait long for the rest once it has one: a frozen apiserver accepts a connection and never
