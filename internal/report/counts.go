@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"sync"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/session"
@@ -12,15 +11,6 @@ import (
 
 // maxUnprotected bounds the resources named as unprotected. Further ones are counted as "other".
 const maxUnprotected = 256
-
-// counts are totals since pawl started. Unlike a session's, they are never forgotten.
-type counts struct {
-	session.Counts
-
-	mu          sync.Mutex
-	unprotected map[unprotectedKey]uint64
-	moves       map[string]uint64
-}
 
 type unprotectedKey struct{ resource, reason string }
 
@@ -36,34 +26,28 @@ func (o *Outcome) addTo(c *session.Counts) {
 	}
 }
 
-func (c *counts) addUnprotected(resource, reason string) (first bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (r *Reporter) addUnprotected(resource, reason string) (first bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	key := unprotectedKey{resource, reason}
-	if c.unprotected[key] == 0 && len(c.unprotected) >= maxUnprotected {
+	if r.unprotected[key] == 0 && len(r.unprotected) >= maxUnprotected {
 		key.resource = "other"
 	}
-	c.unprotected[key]++
-	return c.unprotected[key] == 1
+	r.unprotected[key]++
+	return r.unprotected[key] == 1
 }
 
-func (c *counts) addMove(reason string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.moves[reason]++
-}
-
-func (c *counts) describe(s *pawlv1.GetStatusResponse) {
-	s.Reads = c.Describe()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, key := range slices.SortedFunc(maps.Keys(c.unprotected), func(a, b unprotectedKey) int {
+func (r *Reporter) describeCounts(s *pawlv1.GetStatusResponse) {
+	s.Reads = r.reads.Describe()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, key := range slices.SortedFunc(maps.Keys(r.unprotected), func(a, b unprotectedKey) int {
 		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.reason, b.reason))
 	}) {
 		s.UnprotectedResources = append(s.UnprotectedResources,
-			&pawlv1.UnprotectedResource{Resource: key.resource, Reason: key.reason, Requests: c.unprotected[key]})
+			&pawlv1.UnprotectedResource{Resource: key.resource, Reason: key.reason, Requests: r.unprotected[key]})
 	}
-	for _, reason := range slices.Sorted(maps.Keys(c.moves)) {
-		s.FeedMoves = append(s.FeedMoves, &pawlv1.FeedMoves{Reason: reason, Count: c.moves[reason]})
+	for _, reason := range slices.Sorted(maps.Keys(r.moves)) {
+		s.FeedMoves = append(s.FeedMoves, &pawlv1.FeedMoves{Reason: reason, Count: r.moves[reason]})
 	}
 }

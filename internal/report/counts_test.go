@@ -9,15 +9,15 @@ import (
 
 func TestUnprotectedResourcesAreBoundedAndAllCounted(t *testing.T) {
 	const resources = 2 * maxUnprotected
-	c := &New(nil).counts
+	reporter := New(nil)
 	firsts := 0
 	for i := range 2 * resources {
-		if c.addUnprotected(fmt.Sprint("resource-", i%resources), "opaque-revision") {
+		if reporter.addUnprotected(fmt.Sprint("resource-", i%resources), "opaque-revision") {
 			firsts++
 		}
 	}
 	var described pawlv1.GetStatusResponse
-	c.describe(&described)
+	reporter.describeCounts(&described)
 	var requests uint64
 	for _, r := range described.GetUnprotectedResources() {
 		requests += r.GetRequests()

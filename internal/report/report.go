@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,13 +33,18 @@ type Reporter struct {
 	Telemetry *telemetry.Telemetry
 	Events    admin.Events
 
-	log    *slog.Logger
-	counts counts
+	log *slog.Logger
+
+	// These are totals since pawl started. Unlike a session's, they are never forgotten.
+	reads       session.Counts
+	mu          sync.Mutex
+	unprotected map[unprotectedKey]uint64
+	moves       map[string]uint64
 }
 
 // New returns a Reporter that has counted nothing.
 func New(log *slog.Logger) *Reporter {
-	return &Reporter{log: log, counts: counts{unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}}
+	return &Reporter{log: log, unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}
 }
 
 // An Outcome is what pawl has made of one request so far.
@@ -77,7 +83,7 @@ func (r *Reporter) Read(o *Outcome) {
 		return
 	}
 	o.counted = true
-	if o.addTo(&r.counts.Counts); o.Session != nil {
+	if o.addTo(&r.reads); o.Session != nil {
 		o.addTo(&o.Session.Counts)
 	}
 	switch {
@@ -98,7 +104,7 @@ func (r *Reporter) Unprotected(o *Outcome, reason string) {
 		return
 	}
 	o.unprotected = true
-	if first := r.counts.addUnprotected(o.Resource.String(), reason); first {
+	if first := r.addUnprotected(o.Resource.String(), reason); first {
 		r.log.Warn("a request passed unprotected; \"pawl status\" counts further ones", "resource", o.Resource.String(), "reason", reason, "user", o.User)
 		r.Events.Publish(o.event("Unprotected", "passed unprotected ("+reason+")"))
 	}
@@ -126,7 +132,9 @@ func (r *Reporter) Failover(from *upstream.Upstream, resource schema.GroupResour
 
 // FeedMoved tells of a feed that left an upstream.
 func (r *Reporter) FeedMoved(resource schema.GroupResource, from, to *upstream.Upstream, reason feed.Reason) {
-	r.counts.addMove(string(reason))
+	r.mu.Lock()
+	r.moves[string(reason)]++
+	r.mu.Unlock()
 	if r.Events.Watched() {
 		r.Events.PublishPassing(&pawlv1.Event{
 			Type: "FeedMoved", Upstream: from.URL(), Resource: resource.String(),

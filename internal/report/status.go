@@ -24,7 +24,7 @@ func (b *Backend) Status() *pawlv1.GetStatusResponse {
 	for _, u := range b.Upstreams.Status() {
 		s.Upstreams = append(s.Upstreams, describeUpstream(u))
 	}
-	b.Reporter.counts.describe(s)
+	b.Reporter.describeCounts(s)
 	b.describeRollbacks(s)
 	b.describeCache(s)
 	return s
