@@ -55,13 +55,10 @@ func (l *Link) CanAsk(credential identity.Credential) bool {
 // or full, or may not take the credential.
 func (l *Link) Ask(ctx context.Context, req *Request) (*Response, error) {
 	if !l.CanAsk(req.Credential) || l.conn.Reserve() != nil {
-		return nil, errUnavailable
+		return nil, ErrTryAnotherLink
 	}
 	return l.send(ctx, req)
 }
-
-// ErrTryAnotherLink is for a Vet to return. It sends a request to another link without counting against the upstream.
-var ErrTryAnotherLink = errUnavailable
 
 // Usable reports whether the link can take a request now.
 func (l *Link) Usable() bool { return !l.Closed() && l.conn.Available() > 0 }

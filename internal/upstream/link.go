@@ -107,7 +107,8 @@ func (l *Link) get(ctx context.Context, like *Request, target *url.URL) (int, er
 	return resp.StatusCode, nil
 }
 
-var errUnavailable = errors.New("the connection takes no more requests")
+// ErrTryAnotherLink sends a request to another link without counting against the upstream. A Vet may return it.
+var ErrTryAnotherLink = errors.New("the connection takes no more requests")
 
 // unprocessed reports whether an error proves that the apiserver did not begin a request.
 func unprocessed(err error) bool {
@@ -120,5 +121,5 @@ func unprocessed(err error) bool {
 	case "http2: client conn not usable", "http2: Transport received Server's graceful shutdown GOAWAY":
 		return true
 	}
-	return errors.Is(err, errUnavailable)
+	return errors.Is(err, ErrTryAnotherLink)
 }

@@ -91,7 +91,7 @@ func (r *Route) attempt(ctx context.Context, u *Upstream, using func(*Link)) (*R
 			return resp, err
 		case errors.Is(err, errCredential):
 			return nil, unsent{err, Failed}
-		case !unprocessed(err) || r.req.Stream != nil && !errors.Is(err, errUnavailable):
+		case !unprocessed(err) || r.req.Stream != nil && !errors.Is(err, ErrTryAnotherLink):
 			if link.Closed() && !r.pool.shared {
 				// It may come back before the next health check, and not be ready.
 				u.markUnready(err)
@@ -133,7 +133,7 @@ func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 	link.conn.Release()
 	if err := r.req.Vet(ctx, link); err != nil {
 		if unprocessed(err) {
-			return nil, errUnavailable
+			return nil, ErrTryAnotherLink
 		}
 		return nil, unsent{err, Refused}
 	}
