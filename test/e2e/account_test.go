@@ -154,7 +154,7 @@ func (s *accountStory) readTheAccount(t *testing.T) {
 	must(t, lacking(shown,
 		"configmaps default/notes last seen", "Deleted objects that came back (1) configmaps default/retired",
 		`configmaps default/settings data.mode: was "fast", is now "slow" secrets default/login data.password: was (hidden), is now (hidden)`,
-		"pawl has seen clusterroles.rbac.authorization.k8s.io with names of about",
+		"pawl has no record of some clusterroles.rbac.authorization.k8s.io",
 		"Watched: configmaps Not watched", "deployments.apps,", "Processes that are still old (1)",
 		"Restart the apiservers at "+s.c.APIServers[0].URL, "pawl incidents export 1 --manifests", "Delete or keep 1", "pawl incidents ack 1"))
 	if _, below, _ := strings.Cut(shown, "\n  deployments.apps "); !strings.HasPrefix(strings.SplitN(below+"\n", "\n", 3)[1], "    replicasets.apps ") {
