@@ -14,7 +14,7 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 # Prints the packages that, with their tests, do (1) or do not (0) import test/cluster.
 packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
-.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api generate demo demo-up demo-rollback bench robustness soak drill
+.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api compat generate demo demo-up demo-rollback bench robustness soak drill
 .PHONY: programs test-clients conformance dist image
 
 help: ## List the targets
@@ -64,7 +64,7 @@ binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to
 programs:
 	$(if $(RACE),CGO_ENABLED=1 go build -race,go build) ./cmd/pawl ./test/aggregated/server ./test/demo/operator ./test/drill/volumes
 
-lint: lint-api ## Run go vet, golangci-lint and buf
+lint: lint-api compat ## Run go vet, golangci-lint, buf and the compatibility checks
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
 
@@ -72,6 +72,9 @@ lint-api:
 	cd api && $(BUF) lint && $(BUF) format --diff --exit-code
 	@set -e; cd api; fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; $(BUF) generate --output "$$fresh"; \
 		diff -r -x '*.proto' -x doc.go pawl "$$fresh/pawl" || { echo 'The gRPC code is out of date; run "make generate".'; exit 1; }
+
+compat: ## Check that the Go and gRPC APIs, commands, flags and metrics have only grown
+	test/compat/check.sh
 
 generate: ## Generate the gRPC code again
 	cd api && $(BUF) format --write && $(BUF) generate
