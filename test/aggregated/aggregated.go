@@ -26,6 +26,9 @@ type Options struct {
 	Group string
 	// Opaque makes its revisions something other than numbers.
 	Opaque bool
+	// GlobalNamespace makes a get that finds no widget answer with the one of that name there, as if it were in the
+	// namespace that was asked for. kapp-controller shares its Packages in that way.
+	GlobalNamespace string
 }
 
 // Server serves the namespaced kind Widget, which has only metadata.
@@ -60,6 +63,7 @@ func (s *Server) install(ctx context.Context, options Options) error {
 	}
 	s.flags = []string{
 		"-group=" + options.Group, fmt.Sprint("-opaque=", options.Opaque), "-listen=" + addr, "-etcd=" + s.etcd.URLs()[0], "-cert=" + cert, "-key=" + key,
+		"-global-namespace=" + options.GlobalNamespace,
 	}
 	// A group that fails its first check is tried again only after a pause, so it is registered once it listens.
 	if err := s.start(ctx); err != nil {

@@ -22,6 +22,7 @@ import (
 var (
 	group    = flag.String("group", "", "API group")
 	opaque   = flag.Bool("opaque", false, "answer with revisions that are not numbers")
+	global   = flag.String("global-namespace", "", "where a get looks for what its own namespace lacks")
 	listen   = flag.String("listen", "", "address")
 	etcdURL  = flag.String("etcd", "", "URL of etcd")
 	certFile = flag.String("cert", "", "serving certificate")
@@ -61,8 +62,12 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	var widgets rest.Storage = store
+	if *global != "" {
+		widgets = fallbackStore{store, *global}
+	}
 	info := server.NewDefaultAPIGroupInfo(*group, scheme, metav1.ParameterCodec, codecs)
-	info.VersionedResourcesStorageMap[version.Version] = map[string]rest.Storage{"widgets": store}
+	info.VersionedResourcesStorageMap[version.Version] = map[string]rest.Storage{"widgets": widgets}
 	if err := apiserver.InstallAPIGroup(&info); err != nil {
 		return err
 	}

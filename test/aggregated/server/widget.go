@@ -4,11 +4,13 @@ import (
 	"context"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -81,6 +83,25 @@ func newStore(group string, scheme *runtime.Scheme, options generic.RESTOptionsG
 		}
 	}
 	return store, store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: options})
+}
+
+// A fallbackStore shows the widgets of a global namespace to gets in every other.
+type fallbackStore struct {
+	*registry.Store
+	global string
+}
+
+// Get implements rest.Getter.
+func (s fallbackStore) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	object, err := s.Store.Get(ctx, name, options)
+	if !apierrors.IsNotFound(err) {
+		return object, err
+	}
+	object, err = s.Store.Get(request.WithNamespace(ctx, s.global), name, options)
+	if shared, ok := object.(*Widget); ok {
+		shared.Namespace = request.NamespaceValue(ctx)
+	}
+	return object, err
 }
 
 type acceptAll struct {
