@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -49,8 +50,14 @@ func (ca *CA) Pool() *x509.CertPool {
 
 // Client issues a client certificate.
 func (ca *CA) Client(user string, groups ...string) Credential {
+	return ca.ClientUntil(time.Time{}, user, groups...)
+}
+
+// ClientUntil issues a client certificate that expires. Apiservers then answer it with 401, on open connections too.
+func (ca *CA) ClientUntil(expiry time.Time, user string, groups ...string) Credential {
 	return Credential{User: user, KeyPair: issue(ca, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: user, Organization: groups},
+		NotAfter:    expiry,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})}
@@ -70,7 +77,7 @@ func (ca *CA) Server(names ...string) KeyPair {
 // issue makes a key and signs template with ca, or with that key if ca is nil.
 func issue(ca *CA, template *x509.Certificate) KeyPair {
 	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().AddDate(1, 0, 0))
 	signer := tls.Certificate{Leaf: template, PrivateKey: key}
 	if ca != nil {
 		signer = ca.TLS()

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,11 +48,37 @@ func (c *Cluster) Grant(ctx context.Context, to Credential, namespace string, ru
 	})
 }
 
+// Revoke undoes the Grant that returned name, and waits until every running apiserver refuses what it allowed.
+func (c *Cluster) Revoke(ctx context.Context, from Credential, namespace, name string) error {
+	server, err := c.anyRunning()
+	if err != nil {
+		return err
+	}
+	roles := server.admin.RbacV1().ClusterRoles()
+	role, err := roles.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if err := roles.Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
+		return err
+	}
+	return c.awaitAll(ctx, func(ctx context.Context, s *APIServer) error {
+		for _, rule := range role.Rules {
+			if err := s.allows(ctx, sampleRequest(from.User, namespace, rule)); !errors.Is(err, errNotAllowed) {
+				return cmp.Or(err, fmt.Errorf("still allowed: %s", &rule))
+			}
+		}
+		return nil
+	})
+}
+
+var errNotAllowed = errors.New("not allowed")
+
 func (s *APIServer) allows(ctx context.Context, request authorizationv1.SubjectAccessReviewSpec) error {
 	review, err := s.admin.AuthorizationV1().SubjectAccessReviews().Create(ctx,
 		&authorizationv1.SubjectAccessReview{Spec: request}, metav1.CreateOptions{})
 	if err == nil && !review.Status.Allowed {
-		return fmt.Errorf("not allowed: %s", &request)
+		return fmt.Errorf("%w: %s", errNotAllowed, &request)
 	}
 	return err
 }
