@@ -27,6 +27,8 @@ type Relay struct {
 	addr   string
 	server *grpc.Server
 	etcd   *grpc.ClientConn
+	// poller is set while the fault is Trail.
+	poller atomic.Pointer[poller]
 
 	mu      sync.Mutex
 	fault   fault
@@ -37,6 +39,12 @@ type Relay struct {
 type fault func(message) time.Duration
 
 const never = 24 * time.Hour
+
+const (
+	rangeMethod = "/etcdserverpb.KV/Range"
+	txnMethod   = "/etcdserverpb.KV/Txn"
+	watchMethod = "/etcdserverpb.Watch/Watch"
+)
 
 type message struct {
 	// A message with no known fields keeps all its bytes as unknown ones, so it can carry any other.
@@ -76,9 +84,14 @@ func (r *Relay) Heal() { r.set(healthy) }
 
 func healthy(message) time.Duration { return 0 }
 
-func (r *Relay) set(f fault) {
+func (r *Relay) set(f fault) { r.setWith(f, nil) }
+
+func (r *Relay) setWith(f fault, p *poller) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if old := r.poller.Swap(p); old != nil {
+		old.stop()
+	}
 	r.fault = f
 	close(r.changed)
 	r.changed = make(chan struct{})
@@ -129,6 +142,7 @@ func startRelay(members []string) (*Relay, error) {
 
 func (r *Relay) close() {
 	r.server.Stop()
+	r.Heal()
 	r.etcd.Close()
 }
 
@@ -142,7 +156,7 @@ func (r *Relay) relay(_ any, apiserver grpc.ServerStream) error {
 	if err != nil {
 		return err
 	}
-	c := &call{relay: r, apiserver: apiserver, etcd: etcd, watch: method == "/etcdserverpb.Watch/Watch"}
+	c := &call{relay: r, apiserver: apiserver, etcd: etcd, method: method}
 	go c.passRequests(ctx)
 	return c.passReplies(ctx)
 }
@@ -151,7 +165,7 @@ type call struct {
 	relay        *Relay
 	apiserver    grpc.ServerStream
 	etcd         grpc.ClientStream
-	watch        bool
+	method       string
 	watchRequest atomic.Value // []byte
 }
 
@@ -163,7 +177,7 @@ func (c *call) passRequests(ctx context.Context) {
 			_ = c.etcd.CloseSend()
 			return
 		}
-		if first && c.watch {
+		if first && c.method == watchMethod {
 			c.watchRequest.Store([]byte(request.ProtoReflect().GetUnknown()))
 		}
 		if c.relay.admit(ctx, message{arrived: time.Now()}) != nil || c.etcd.SendMsg(request) != nil {
@@ -175,7 +189,7 @@ func (c *call) passRequests(ctx context.Context) {
 func (c *call) passReplies(ctx context.Context) error {
 	// Reading ahead stamps each reply when it arrives, so that a delay is a latency and does not add up.
 	readAhead := 1
-	if c.watch {
+	if c.method == watchMethod {
 		readAhead = 4096
 	}
 	replies := make(chan message, readAhead)
@@ -188,7 +202,11 @@ func (c *call) passReplies(ctx context.Context) error {
 		if err := c.relay.admit(ctx, reply); err != nil {
 			return err
 		}
-		if err := c.apiserver.SendMsg(reply.body); err != nil {
+		body, err := c.relay.trail(ctx, c.method, reply)
+		if err != nil {
+			return err
+		}
+		if err := c.apiserver.SendMsg(body); err != nil {
 			return err
 		}
 	}
