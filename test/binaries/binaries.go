@@ -20,6 +20,9 @@ const BuiltVersion = builtMinor + ".2"
 
 const builtMinor = "1.37"
 
+// kineVersion is the version in test/tools/kine/go.mod.
+const kineVersion = "0.16.3"
+
 // Program is the file name of a binary.
 type Program string
 
@@ -30,6 +33,7 @@ const (
 	APIServer         Program = "kube-apiserver"
 	ControllerManager Program = "kube-controller-manager"
 	Kubectl           Program = "kubectl"
+	Kine              Program = "kine"
 )
 
 // Path returns a program for a Kubernetes version such as "1.30". The empty version is $K8S, or else the default.
@@ -47,6 +51,9 @@ func Path(ctx context.Context, program Program, version string) (string, error) 
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", fmt.Errorf("nowhere to keep %s: %w", program, err)
+	}
+	if program == Kine {
+		return fromSource(ctx, filepath.Join(cache, "pawl", "kine-"+kineVersion), program)
 	}
 	built := version == "" || version == BuiltVersion || version == builtMinor
 	if !built && (program == APIServer || program == ControllerManager) {

@@ -17,6 +17,13 @@ func TestBuiltVersionIsThatOfTheToolsModule(t *testing.T) {
 	}
 }
 
+func TestKineVersionIsThatOfItsModule(t *testing.T) {
+	module, err := os.ReadFile("../tools/kine/go.mod")
+	if err != nil || !strings.Contains(string(module), "github.com/k3s-io/kine v"+kineVersion) {
+		t.Errorf("test/tools/kine/go.mod does not require kine %s (%v)", kineVersion, err)
+	}
+}
+
 func TestEnsureCreatesOnceAndKeepsNoFailure(t *testing.T) {
 	target := filepath.Join(t.TempDir(), "cache", "program")
 	err := ensure(target, target+".lock", func(partial string) error {

@@ -4,30 +4,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/pawl-proxy/pawl/test/process"
 )
 
-// sources gives each program's package, and how long it takes on two cores when built in the order of All.
-var sources = map[Program]struct{ pkg, takes string }{
-	APIServer:         {"k8s.io/kubernetes/cmd/kube-apiserver", "10 minutes"},
-	Etcd:              {"go.etcd.io/etcd/server/v3", "a minute"},
-	Etcdutl:           {"go.etcd.io/etcd/etcdutl/v3", "a minute"},
-	Kubectl:           {"k8s.io/kubernetes/cmd/kubectl", "2 minutes"},
-	ControllerManager: {"k8s.io/kubernetes/cmd/kube-controller-manager", "3 minutes"},
+// sources gives each program's package, its module's directory under test/tools, and how long it takes on two cores when
+// built in the order of All.
+var sources = map[Program]struct{ pkg, module, takes string }{
+	APIServer:         {"k8s.io/kubernetes/cmd/kube-apiserver", ".", "10 minutes"},
+	Etcd:              {"go.etcd.io/etcd/server/v3", ".", "a minute"},
+	Etcdutl:           {"go.etcd.io/etcd/etcdutl/v3", ".", "a minute"},
+	Kubectl:           {"k8s.io/kubernetes/cmd/kubectl", ".", "2 minutes"},
+	ControllerManager: {"k8s.io/kubernetes/cmd/kube-controller-manager", ".", "3 minutes"},
+	// It needs older versions of etcd and Kubernetes than the others do.
+	Kine: {"github.com/k3s-io/kine", "kine", "5 minutes"},
 }
 
-// All lists the programs.
+// All lists the programs that "make test" needs, which is all but Kine.
 var All = []Program{APIServer, Etcd, Etcdutl, Kubectl, ControllerManager}
 
 func fromSource(ctx context.Context, dir string, program Program) (string, error) {
 	source, ok := sources[program]
 	if !ok {
-		return "", fmt.Errorf("unknown program %q; choose from %v", program, All)
+		return "", fmt.Errorf("unknown program %q; choose from %v", program, slices.Sorted(maps.Keys(sources)))
 	}
 	path := filepath.Join(dir, string(program))
 	return path, ensure(path, dir+".lock", func(partial string) error {
@@ -38,7 +43,7 @@ func fromSource(ctx context.Context, dir string, program Program) (string, error
 		say("building %s into %s: this happens once, and takes up to %s on two cores", program, dir, source.takes)
 		start := time.Now()
 		build := process.Command(ctx, "go", "build", "-buildvcs=false", "-ldflags", linkerFlags(), "-o", partial, source.pkg)
-		build.Dir = filepath.Join(root, "test", "tools")
+		build.Dir = filepath.Join(root, "test", "tools", source.module)
 		build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
 		if out, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("build %s: %w\n%s", program, err, out)

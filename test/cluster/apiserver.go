@@ -35,6 +35,8 @@ type APIServer struct {
 	Name string
 	// Relay carries this apiserver's traffic to etcd.
 	Relay *Relay
+	// SecondRelay carries that to the second etcd, if there is one.
+	SecondRelay *Relay
 	// Options take effect at the next Restart: set Version for an upgrade.
 	Options APIServerOptions
 	// Minor is 30 for Kubernetes 1.30.
@@ -49,13 +51,14 @@ func (c *Cluster) newAPIServer(options APIServerOptions) (*APIServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Each apiserver prefers another etcd member.
-	index, members := len(c.APIServers), cmp.Or(options.Etcd, c.Etcd).addrs()
+	// Each apiserver prefers another etcd member, or another kine.
+	index, members := len(c.APIServers), c.storageAddrs(options)
 	first := index % len(members)
 	relay, err := startRelay(slices.Concat(members[first:], members[:first]))
 	if err != nil {
 		return nil, err
 	}
+	c.onClose(relay.close)
 	s := &APIServer{
 		Endpoint: Endpoint{URL: "https://" + addr, CA: c.CA.Cert},
 		Name:     fmt.Sprintf("apiserver-%d", index),
@@ -63,15 +66,27 @@ func (c *Cluster) newAPIServer(options APIServerOptions) (*APIServer, error) {
 		Options:  options,
 		cluster:  c,
 	}
+	if c.SecondEtcd != nil {
+		if s.SecondRelay, err = startRelay(c.SecondEtcd.addrs()); err != nil {
+			return nil, err
+		}
+		c.onClose(s.SecondRelay.close)
+	}
 	s.admin = s.Client(Admin)
 	c.APIServers = append(c.APIServers, s)
 	c.onClose(func() {
 		if s.Process != nil {
 			s.Kill()
 		}
-		relay.close()
 	})
 	return s, nil
+}
+
+func (c *Cluster) storageAddrs(options APIServerOptions) []string {
+	if etcd := cmp.Or(options.Etcd, c.Etcd); etcd != nil {
+		return etcd.addrs()
+	}
+	return c.Postgres.addrs()
 }
 
 // Stop shuts the apiserver down as an administrator would. Open watches would delay that by a minute; they get 3 s.
@@ -121,7 +136,6 @@ func (s *APIServer) ready(ctx context.Context) error {
 func (s *APIServer) flags() []string {
 	host, port, _ := net.SplitHostPort(s.Addr()) // FreeAddr made it.
 	flags := []string{
-		"--etcd-servers=http://" + s.Relay.addr,
 		"--bind-address=" + host,
 		"--secure-port=" + port,
 		"--cert-dir=" + s.cluster.Dir,
@@ -133,13 +147,25 @@ func (s *APIServer) flags() []string {
 		"--kubelet-preferred-address-types=InternalIP",
 		"--allow-privileged",
 	}
-	if s.cluster.options.NoRelay {
-		flags[0] = "--etcd-servers=" + strings.Join(cmp.Or(s.Options.Etcd, s.cluster.Etcd).URLs(), ",")
-	}
 	if s.Minor < 20 {
 		flags = append(flags, "--insecure-port=0")
 	}
-	return slices.Concat(flags, s.cluster.authFlags, s.cluster.options.Flags, s.Options.Flags)
+	return slices.Concat(flags, s.storageFlags(), s.cluster.authFlags, s.cluster.options.Flags, s.Options.Flags)
+}
+
+func (s *APIServer) storageFlags() []string {
+	c, addrs := s.cluster, []string{s.Relay.addr}
+	if c.options.NoRelay {
+		addrs = c.storageAddrs(s.Options)
+	}
+	flags := []string{"--etcd-servers=http://" + strings.Join(addrs, ",http://")}
+	for _, resource := range c.options.Apart {
+		flags = append(flags, fmt.Sprintf("--etcd-servers-overrides=%s/%s#http://%s", resource.Group, resource.Resource, s.SecondRelay.addr))
+	}
+	if c.KMS != nil {
+		flags = append(flags, "--encryption-provider-config="+c.KMS.configFile)
+	}
+	return flags
 }
 
 func minorVersion(ctx context.Context, program string) (minor int, err error) {

@@ -19,6 +19,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/test/process"
 )
@@ -32,6 +33,12 @@ type Options struct {
 	// Flags are added to every apiserver's.
 	Flags []string
 	Etcd  EtcdOptions
+	// Apart lists built-in resources, such as Events and Leases, that are kept in SecondEtcd.
+	Apart []schema.GroupResource
+	// KMS has Secrets encrypted through a plugin. It needs Kubernetes 1.29.
+	KMS bool
+	// Kine replaces etcd with Postgres, and a kine for each apiserver. Tests that set it need the build tag "kine".
+	Kine bool
 	// StockGC is for benchmarks. By default apiservers collect garbage less often, which makes them start sooner.
 	StockGC bool
 	// NoRelay is for benchmarks too: apiservers talk straight to etcd, and their relays' faults do nothing.
@@ -44,6 +51,11 @@ type Cluster struct {
 	Dir        string
 	Etcd       *Etcd
 	APIServers []*APIServer
+	// SecondEtcd is set by Options.Apart, and KMS by Options.KMS.
+	SecondEtcd *Etcd
+	KMS        *KMS
+	// Postgres is set by Options.Kine, and Etcd is then nil.
+	Postgres *Postgres
 	// CA signs serving certificates, and the client certificates that apiservers accept or show to kubelets.
 	CA *CA
 	// FrontProxyCA signs the certificate that apiservers show to aggregated ones.
@@ -73,17 +85,32 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 	if c.authFlags, err = c.writeAuthFiles(); err != nil {
 		return err
 	}
-	if c.Etcd, err = c.AddEtcd(ctx, c.options.Etcd); err != nil {
-		return err
-	}
 	each := make([]APIServerOptions, max(1, c.options.APIServers, len(c.options.Each)))
 	copy(each, c.options.Each)
+	if err := c.startStorage(ctx, len(each)); err != nil {
+		return err
+	}
 	for _, options := range each {
 		if _, err := c.newAPIServer(options); err != nil {
 			return err
 		}
 	}
 	return c.RestartAPIServers(ctx)
+}
+
+func (c *Cluster) startStorage(ctx context.Context, apiservers int) (err error) {
+	if c.options.Kine {
+		c.Postgres, err = c.startPostgres(ctx, apiservers)
+	} else {
+		c.Etcd, err = c.AddEtcd(ctx, c.options.Etcd)
+	}
+	if err == nil && len(c.options.Apart) > 0 {
+		c.SecondEtcd, err = c.AddEtcd(ctx, EtcdOptions{})
+	}
+	if err == nil && c.options.KMS {
+		c.KMS, err = c.startKMS()
+	}
+	return err
 }
 
 // AddEtcd starts another, independent etcd, which ends with the cluster.
@@ -174,6 +201,9 @@ func (c *Cluster) onClose(closer func()) {
 func (c *Cluster) Heal(ctx context.Context) error {
 	for _, server := range c.APIServers {
 		server.Relay.Heal()
+		if server.SecondRelay != nil {
+			server.SecondRelay.Heal()
+		}
 	}
 	return c.awaitAll(ctx, func(ctx context.Context, s *APIServer) error { return s.ready(ctx) })
 }

@@ -12,9 +12,16 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/process"
+)
+
+// The resources that clusters most often keep in an etcd of their own, for Options.Apart.
+var (
+	Events = schema.GroupResource{Resource: "events"}
+	Leases = schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"}
 )
 
 // EtcdOptions describes an etcd cluster.
@@ -132,6 +139,20 @@ func (e *Etcd) Stop() {
 		if member.Process != nil {
 			member.Kill()
 		}
+	}
+}
+
+// Freeze suspends every member. Connections stay open and silent.
+func (e *Etcd) Freeze() {
+	for _, member := range e.Members {
+		member.Freeze()
+	}
+}
+
+// Thaw undoes Freeze.
+func (e *Etcd) Thaw() {
+	for _, member := range e.Members {
+		member.Thaw()
 	}
 }
 
