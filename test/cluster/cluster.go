@@ -95,7 +95,16 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return c.RestartAPIServers(ctx)
+	if !c.options.Kine {
+		return c.RestartAPIServers(ctx)
+	}
+	// Apiservers that race to fill kine take much longer: each write that loses leaves a gap, at which watches wait.
+	for _, server := range c.APIServers {
+		if err := server.Restart(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *Cluster) startStorage(ctx context.Context, apiservers int) (err error) {
