@@ -149,7 +149,9 @@ func replicaStory(t *testing.T, c *cluster.Cluster) (func(), func(*testing.T)) {
 	operator.watch(t, rollbackConfigMaps)
 	return func() { operator.lose(t) }, func(t *testing.T) {
 		// The second replica has never seen the process.
-		eventually(t, func(context.Context) error { return lacking(fmt.Sprint(second.rollbacks(t).GetOldProcesses()), operator.namespace) })
+		eventually(t, func(context.Context) error {
+			return lacking(fmt.Sprint(second.rollbacks(t).GetOldProcesses()), operator.namespace)
+		})
 		adminWant(t, second.Pawl, "incidents show 1", "resurrected")
 		first.Kill()
 		second.ack(t, second.wantIncidents(t, 1), false)

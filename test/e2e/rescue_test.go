@@ -69,6 +69,21 @@ func (e exported) wantExactly(t *testing.T, names ...string) {
 	}
 }
 
+// wantPutBack runs the steps that an export printed.
+func (s *rescueSite) wantPutBack(t *testing.T, dir, printed string) {
+	t.Helper()
+	must(t, s.RestartAPIServers(t.Context()))
+	steps := regexp.MustCompile(`(?m)^  (.*)$`).FindAllString(printed, -1)
+	if output, err := s.shell(t, dir, strings.Join(steps, " && ")); err != nil || len(steps) != 3 {
+		t.Fatalf("%q: %v\n%s", steps, err, output)
+	}
+	for path, want := range map[string]string{
+		shopDeployments + "/web": `"replicas":3`, shopWidgets + "/gear": `"teeth":12`, rescueMarker: `"history":"lost"`,
+	} {
+		must(t, lacking(string(s.direct.succeed(t, rawRequest{path: path}).body), want))
+	}
+}
+
 func TestRescueOfWhatOnlyInformersSaw(t *testing.T) {
 	t.Parallel()
 	for name, restore := range rescueRestores {
@@ -116,16 +131,7 @@ func TestRescueOfWhatOnlyInformersSaw(t *testing.T) {
 					t.Errorf("the command for Secrets gives %v: %s\n%s", err, output, e.Stderr)
 				}
 			}
-			must(t, s.RestartAPIServers(t.Context()))
-			steps := regexp.MustCompile(`(?m)^  (.*)$`).FindAllString(e.Stderr, -1)
-			if output, err := s.shell(t, dir, strings.Join(steps, " && ")); err != nil || len(steps) != 3 {
-				t.Fatalf("%q: %v\n%s", steps, err, output)
-			}
-			for path, want := range map[string]string{
-				shopDeployments + "/web": `"replicas":3`, shopWidgets + "/gear": `"teeth":12`, rescueMarker: `"history":"lost"`,
-			} {
-				must(t, lacking(string(s.direct.succeed(t, rawRequest{path: path}).body), want))
-			}
+			s.wantPutBack(t, dir, e.Stderr)
 		})
 	}
 }
