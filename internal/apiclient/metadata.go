@@ -13,20 +13,24 @@ import (
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
-// A Source is where an apiserver answers a read from.
-type Source bool
+// A Source is where an apiserver answers a read from. For a list it can also be a revision.
+type Source string
 
 // The sources.
 const (
-	Quorum     Source = false
-	WatchCache Source = true
+	Quorum     Source = ""
+	WatchCache Source = "0"
 )
 
 func (s Source) query() url.Values {
-	if s == WatchCache {
-		return url.Values{"resourceVersion": {"0"}}
+	switch s {
+	case Quorum:
+		return url.Values{}
+	case WatchCache:
+		return url.Values{"resourceVersion": {string(s)}}
+	default:
+		return url.Values{"resourceVersion": {string(s)}, "resourceVersionMatch": {"Exact"}}
 	}
-	return url.Values{}
 }
 
 // An Answer is what a read showed of one name.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,6 +105,16 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 	section(p, []string{"MISSING PERMISSION", "COST"}, s.GetMissingPermissions(), func(m *pawlv1.MissingPermission) []string {
 		return []string{m.GetPermission(), m.GetCost()}
 	})
+	printCaveats(p, s.GetCaveats())
+}
+
+// printCaveats gives each remedy a line of its own, since both are sentences.
+func printCaveats(p *page, caveats []*pawlv1.Caveat) {
+	var rows [][]string
+	for _, c := range caveats {
+		rows = append(rows, []string{cmp.Or(c.GetDomain(), "all"), c.GetMessage()}, []string{"", c.GetRemedy()})
+	}
+	section(p, []string{"DOMAIN", "WHAT PAWL CANNOT PROMISE HERE, AND WHAT WOULD CHANGE THAT"}, rows, slices.Clone)
 }
 
 func printUpstreams(p *page, s *pawlv1.GetStatusResponse) {

@@ -60,7 +60,7 @@ type Admission struct {
 	denied     [rules.Watch]atomic.Int64     // by verb, the Unix millisecond until which its credential is not borrowed again
 
 	mu       sync.Mutex
-	pending  []*turn  // checks that must pass before the answer goes out
+	pending  []check  // checks that must pass before the answer goes out
 	checking []string // the domains for which Hold has had it start one
 }
 
@@ -119,7 +119,7 @@ func (a *Admission) startChecks() (strictest rules.Hold) {
 		gate.Traffic.Use()
 		hold, task := a.request.Hold(gate, a.first.Load() || a.request.Verb != rules.Write && !a.conn.hasRead(gate))
 		if hold != rules.NotHeld && !a.deferred.Load() && !slices.Contains(a.checking, gate.Name) {
-			a.checking, a.pending, strictest = append(a.checking, gate.Name), append(a.pending, a.g.ask(task, rules.Why{})), max(strictest, hold)
+			a.checking, a.pending, strictest = append(a.checking, gate.Name), append(a.pending, a.start(task, rules.Why{})), max(strictest, hold)
 		}
 	}
 	return strictest
@@ -143,7 +143,7 @@ func (a *Admission) Confirm(ctx context.Context) error {
 	case fence != nil || a.request.Observe:
 		return fence
 	case failure != nil:
-		return errUnanswered
+		return failure
 	case route.Since() > a.generation:
 		return errRenewed
 	}
@@ -158,14 +158,14 @@ func (a *Admission) awaitChecks(ctx context.Context) (checked []string, err erro
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for len(a.pending) > 0 {
-		check := a.pending[0]
+		next := a.pending[0]
 		a.mu.Unlock()
-		err := check.Wait(ctx)
+		err := a.await(ctx, next)
 		a.mu.Lock()
 		if err != nil {
 			return nil, err
 		}
-		a.pending, checked = slices.DeleteFunc(a.pending, func(other *turn) bool { return other == check }), a.checking
+		a.pending, checked = slices.DeleteFunc(a.pending, func(c check) bool { return c.turn == next.turn }), a.checking
 	}
 	return checked, nil
 }
@@ -180,7 +180,7 @@ func (a *Admission) Deliver(ctx context.Context, revision consistency.Revision) 
 	case failure == nil:
 		a.SawRevision(revision, rules.Committed)
 	case ctx.Err() == nil:
-		return errUnanswered
+		return failure
 	}
 	return context.Cause(ctx)
 }

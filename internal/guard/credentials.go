@@ -44,13 +44,14 @@ func (w *world) loans(read rules.Read, byName bool) iter.Seq[loan] {
 		needed.key = ref.Key
 	}
 	return func(yield func(loan) bool) {
-		if w.mayUseOwn(read.At, needed) && !yield(loan{identity.Own(), nil, func(until time.Time) { w.denied.Store(needed, until) }}) {
+		own := loan{identity.Own(), nil, func(until time.Time) { w.denied.Store(needed, until) }}
+		if (read.Own || !read.As.Callers && w.mayUseOwn(read.At, needed)) && !yield(own) || read.Own {
 			return
 		}
 		left := maxLenders
 		for a := range w.open.all() {
-			within := ref.Name == "" || a.ref.Namespace == "" || a.ref.Namespace == ref.Namespace
-			if a.ref.Resource != ref.Resource || !within || !a.lends(read.At, read.Verb) {
+			within := ref.Name == "" && !read.Whole || a.ref.Namespace == "" || a.ref.Namespace == ref.Namespace
+			if a.ref.Resource != ref.Resource || !within || !a.lends(read.At, read.Verb, read.As) {
 				continue
 			}
 			deny := func(until time.Time) { a.denied[read.Verb].Store(until.UnixMilli()) }
@@ -61,8 +62,9 @@ func (w *world) loans(read rules.Read, byName bool) iter.Seq[loan] {
 	}
 }
 
-func (a *Admission) lends(at rules.Target, verb rules.Verb) bool {
-	return a.credential.Proven() && time.Now().UnixMilli() > a.denied[verb].Load() && carries(at, a.credential)
+func (a *Admission) lends(at rules.Target, verb rules.Verb, as rules.As) bool {
+	named := as.Resource.Name == "" || as.Resource == a.ref.Resource && as.Credential == a.credential.Key()
+	return named && a.credential.Proven() && time.Now().UnixMilli() > a.denied[verb].Load() && carries(at, a.credential)
 }
 
 func (w *world) mayUseOwn(at rules.Target, needed right) bool {
@@ -80,11 +82,11 @@ func (w *world) forgetDenials() {
 
 var everywhere = map[string]bool{"": true}
 
-func (w *world) Rights(at rules.Target, verb rules.Verb) func(ledger.Resource) map[string]bool {
+func (w *world) Rights(at rules.Target, verb rules.Verb, as rules.As) func(ledger.Resource) map[string]bool {
 	lent := sync.OnceValue(func() map[ledger.Resource]map[string]bool {
 		lent := map[ledger.Resource]map[string]bool{}
 		for a := range w.open.all() {
-			if resource := a.ref.Resource; a.lends(at, verb) {
+			if resource := a.ref.Resource; a.lends(at, verb, as) {
 				if lent[resource] == nil {
 					lent[resource] = map[string]bool{}
 				}
@@ -94,7 +96,7 @@ func (w *world) Rights(at rules.Target, verb rules.Verb) func(ledger.Resource) m
 		return lent
 	})
 	return func(resource ledger.Resource) map[string]bool {
-		if w.mayUseOwn(at, right{verb, ledger.Key{Resource: resource}}) {
+		if !as.Callers && w.mayUseOwn(at, right{verb, ledger.Key{Resource: resource}}) {
 			return everywhere
 		}
 		return lent()[resource]

@@ -114,6 +114,7 @@ func (r *rig) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	w.Header().Set("Content-Type", "application/json")
 	path, name := request.URL.Path, filepath.Base(request.URL.Path)
 	switch object := r.objects[path]; {
 	case path == "/readyz" || path == "/version":
@@ -124,8 +125,10 @@ func (r *rig) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	case request.URL.Query().Has("limit"):
 		list := metav1.PartialObjectMetadataList{ListMeta: metav1.ListMeta{ResourceVersion: r.revision.String()}}
 		name = strings.TrimPrefix(request.URL.Query().Get("fieldSelector"), "metadata.name=")
-		if object = r.objects[path+"/"+name]; object.Exists() {
-			list.Items = append(list.Items, partial(name, object))
+		for at, object := range r.objects {
+			if at == path+"/"+name || request.URL.Query().Get("limit") != "1" && filepath.Dir(at) == path {
+				list.Items = append(list.Items, partial(filepath.Base(at), object))
+			}
 		}
 		_ = json.NewEncoder(w).Encode(list)
 	case object.Exists():

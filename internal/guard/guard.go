@@ -4,6 +4,7 @@
 // Admission, which reads the rules' latest gates without a lock, and records what the request shows in the inventory.
 //
 //	admission.go, observe.go, resume.go, vet.go  what a request does
+//	await.go                                     how it waits for a check
 //	task.go, read.go, credentials.go             the rules' reads
 //	incident.go, store.go, inspect.go            an incident's survey, acknowledgement and storage
 package guard
@@ -62,10 +63,11 @@ type Guard struct {
 	held      heldRevisions
 	fits      sync.Map // fitKey to the *rules.Gate for which the link Fits
 
-	world  *world
-	queues share.Queues[rules.Task, rules.Why]
-	store  store
-	fences atomic.Uint64 // how many have gone up
+	world    *world
+	queues   share.Queues[rules.Task, rules.Why]
+	store    store
+	fences   atomic.Uint64 // how many have gone up
+	answered atomic.Int64  // when a read that is not one of a Narrow or Borrowed check last was, in Unix nanoseconds
 
 	mu      sync.Mutex // never held over I/O
 	rules   *rules.Machine

@@ -255,14 +255,16 @@ func TestGroupsOutsideTheCore(t *testing.T) {
 	}
 }
 
-func TestAFirstReadFailsOnlyIfStorageGivesNoAnswer(t *testing.T) {
-	for message, served := range map[string]bool{"conversion webhook failed": true, "etcdserver: no leader": false} {
+func TestAFirstReadFailsOnlyIfItsOwnResourceDoes(t *testing.T) {
+	const status = `{"kind": "Status", "code": 500, "message": "rpc error: etcdserver"}`
+	for failing, served := range map[string]bool{"/nodes": true, "/": false} {
 		r := newRig(t)
 		r.write(nodes, "a")
-		r.answer("/nodes/", http.StatusInternalServerError, func() string { return `{"message": "` + message + `"}` })
+		r.answer(failing, http.StatusInternalServerError, func() string { return status })
 		ctx, admission := r.admit(rules.Get, widgets)
-		if err := admission.Confirm(ctx); (err == nil) != served || served != (len(r.Status().Unchecked) == 1) {
-			t.Errorf("%s: the read got %v, and the status is %+v", message, err, r.Status())
+		err := admission.Confirm(ctx)
+		if served != (err == nil) || served != (len(r.Status().Unchecked) == 1) || !served && err.Error() != "rpc error: etcdserver" {
+			t.Errorf("with %s failing the read got %v, and the status is %+v", failing, err, r.Status())
 		}
 	}
 }
@@ -360,7 +362,7 @@ func TestARestartedPawlKnowsWhenItSawWhatIsLostAndWhatItWatched(t *testing.T) {
 }
 
 func TestTheHeartbeatFlag(t *testing.T) {
-	for value, valid := range map[string]bool{"": true, "pawl/pawl-0": true, "pawl": false, "/a": false, "a/b/c": false, "A/b": false} {
+	for value, valid := range map[string]bool{"": true, "pawl/pawl-0": true, "configmaps/a/b": true, "leases/a/b": true, "configmaps/a/": false, "pawl": false, "/a": false, "a/b/c": false, "A/b": false} {
 		if _, err := ParseHeartbeat(value); (err == nil) != valid {
 			t.Errorf("--heartbeat %q: %v", value, err)
 		}
@@ -394,7 +396,7 @@ func TestOneSessionsTroubleDelaysNoOther(t *testing.T) {
 	r.answer("/", http.StatusTooManyRequests, func() string { return "" })
 	for session, waits := range map[string]bool{"operator": true, "another": false} {
 		_, _, err := r.Admit(t.Context(), Request{Verb: rules.Write, Resource: nodes, Session: session, Credential: identity.Own()})
-		if errors.Is(err, errUnanswered) != waits {
+		if apierrors.IsTooManyRequests(err) != waits {
 			t.Errorf("%s got %v", session, err)
 		}
 	}

@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -26,11 +24,16 @@ func ParseHeartbeat(value string) (ledger.Ref, error) {
 	if value == "" {
 		return ledger.Ref{}, nil
 	}
-	namespace, name, _ := strings.Cut(value, "/")
-	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return ledger.Ref{}, fmt.Errorf("--heartbeat %q does not name a Lease; write NAMESPACE/NAME in lower case, as in pawl/pawl-0", value)
+	parts := strings.Split(value, "/")
+	if len(parts) == 2 {
+		parts = slices.Insert(parts, 0, rules.Leases.Name)
 	}
-	return ledger.Ref{Key: ledger.Key{Resource: rules.Leases, Namespace: namespace, Name: name}, Version: "v1"}, nil
+	resource, known := map[string]ledger.Resource{rules.Leases.Name: rules.Leases, rules.ConfigMaps.Name: rules.ConfigMaps}[parts[0]]
+	if !known || len(parts) != 3 || len(validation.IsDNS1123Label(parts[1]))+len(validation.IsDNS1123Subdomain(parts[2])) > 0 {
+		return ledger.Ref{}, fmt.Errorf(
+			"--heartbeat %q does not name a Lease or a ConfigMap; write NAMESPACE/NAME or configmaps/NAMESPACE/NAME in lower case, as in pawl/pawl-0", value)
+	}
+	return ledger.Ref{Key: ledger.Key{Resource: resource, Namespace: parts[1], Name: parts[2]}, Version: "v1"}, nil
 }
 
 // beat writes the heartbeat once.
@@ -50,39 +53,41 @@ func (g *Guard) beat() {
 	g.report(beating, err)
 }
 
-// reclaimHeartbeat takes over a Lease that is missing or edited, but only once a check has had its look.
+// reclaimHeartbeat takes over a heartbeat that is missing or edited, but only once a check has had its look.
 func (g *Guard) reclaimHeartbeat(beat rules.Beat) (err error) {
 	ref := g.config.Heartbeat
-	got := g.read(g.ctx, rules.Read{Verb: rules.Get, Ref: ref, Screen: ledger.CoreDomain}, "", nil)
+	var found survey.Heartbeat
+	got := g.read(g.ctx, rules.Read{Verb: rules.Get, Ref: ref, Screen: beat.Domain}, apiclient.Whole, &found)
+	got.Sighting = found.Sighting()
 	if got.Outcome != rules.Answered {
-		return fmt.Errorf("cannot get the Lease %s: %w", ref.Path(), got.Err)
+		return fmt.Errorf("cannot get %s: %w", ref.Key, got.Err)
 	}
 	if beat.Last.Exists() {
-		err = g.perform(rules.Task{Kind: rules.Background, Domain: ledger.CoreDomain}, rules.Why{Suspects: []ledger.Key{ref.Key}})
+		err = g.perform(rules.Task{Kind: rules.Background, Domain: beat.Domain}, rules.Why{Suspects: []ledger.Key{ref.Key}})
 	}
 	var may bool
 	if g.do(func(m *rules.Machine) { may = err == nil && m.MayReclaim(beat, got.Sighting) }); !may {
 		return err
 	}
+	if ref.Resource == rules.ConfigMaps && got.Exists() && !found.IsPawls() {
+		return fmt.Errorf("%s holds somebody's data; give --heartbeat a ConfigMap of its own", ref.Key)
+	}
 	return g.writeHeartbeat(beat, got.Sighting)
 }
 
-// writeHeartbeat replaces exactly the given Lease, or creates one. A patch, or an update without the UID, would
+// writeHeartbeat replaces exactly the given object, or creates one. A patch, or an update without the UID, would
 // succeed on restored storage and so hide the restore.
 func (g *Guard) writeHeartbeat(beat rules.Beat, over consistency.Sighting) (err error) {
 	scope, method, now := scopeOf(g.config.Heartbeat), http.MethodPut, time.Now().UTC().Truncate(time.Microsecond)
-	lease := coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Namespace: scope.Namespace, Name: scope.Name, UID: types.UID(over.UID), ResourceVersion: over.Revision.String()},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new(survey.HeartbeatHolder), RenewTime: new(metav1.NewMicroTime(now))},
-	}
+	object := survey.NewHeartbeat(g.config.Heartbeat, over, now)
 	if !over.Exists() {
-		scope.Name, method, lease.ResourceVersion = "", http.MethodPost, ""
+		scope.Name, method = "", http.MethodPost
 	}
 	client := g.client(identity.Own())
-	client.Vet = g.screen(ledger.CoreDomain, rules.Write) // While every apiserver is poisoned, the Lease as it is shows that.
+	client.Vet = g.screen(beat.Domain, rules.Write) // While every apiserver is poisoned, the heartbeat as it is shows that.
 	request := client.Request(apiclient.ObjectURL(scope, apiclient.Quorum), apiclient.Whole)
 	request.Header.Set("Content-Type", apiclient.Whole)
-	if request.Body, err = json.Marshal(lease); err != nil {
+	if request.Body, err = json.Marshal(object); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(g.ctx, readTimeout)
@@ -90,7 +95,7 @@ func (g *Guard) writeHeartbeat(beat rules.Beat, over consistency.Sighting) (err 
 	var written apiclient.Object
 	request.Method = method
 	if _, err := client.Decode(ctx, request, &written); err != nil {
-		return fmt.Errorf("cannot write the Lease %s: %w", g.config.Heartbeat.Path(), err)
+		return fmt.Errorf("cannot write %s: %w", g.config.Heartbeat.Key, err)
 	}
 	g.do(func(m *rules.Machine) { m.EndBeat(beat, written.Sighting(), now) })
 	return nil

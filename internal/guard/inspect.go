@@ -65,7 +65,7 @@ func (i *Inspection) Stored(ctx context.Context, ref ledger.Ref, whole bool) (ob
 		return object, nil
 	case rules.Refused:
 		return nil, errors.New("neither pawl nor you may get them")
-	case rules.Broken:
+	case rules.Broken, rules.Errored:
 		return nil, errors.New("the resource is broken") // The apiserver's message may quote the object.
 	}
 	return nil, got.Err

@@ -100,13 +100,6 @@ func addressable(meta wire.Meta) bool {
 	return meta.Name != "" && meta.UID != "" && len(content.IsPathSegmentName(meta.Name))+len(content.IsPathSegmentName(meta.Namespace)) == 0
 }
 
-// SawAbsent records that a quorum get did not find the object that the request names.
-func (a *Admission) SawAbsent() {
-	if a.sight(0, rules.Current).Contradicts(a.g.inventory.Find(a.ref.Key)) && a.records() {
-		a.suspect(a.ref.Key)
-	}
-}
-
 // SawDelete records that a delete of the object that the request names was accepted.
 func (a *Admission) SawDelete() {
 	switch known := a.g.inventory.Find(a.ref.Key); {
@@ -144,10 +137,10 @@ func (a *Admission) suspect(key ledger.Key) {
 	if home == nil {
 		return
 	}
-	check := a.g.ask(rules.Task{Kind: rules.Awaited, Domain: home.Name}, rules.Why{Suspects: []ledger.Key{key}, Link: wrap(a.link.Load())})
+	c := a.start(rules.Task{Kind: rules.Awaited, Domain: home.Name}, rules.Why{Suspects: []ledger.Key{key}, Link: wrap(a.link.Load())})
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.request.WaitsForSuspect() && !slices.Contains(a.pending, check) {
-		a.pending = append(a.pending, check)
+	if a.request.WaitsForSuspect() && !slices.ContainsFunc(a.pending, func(other check) bool { return other.turn == c.turn }) {
+		a.pending = append(a.pending, c)
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
+	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/apiclient"
@@ -14,6 +15,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 const (
@@ -30,11 +32,12 @@ func scopeOf(ref ledger.Ref) upstream.Scope {
 	return upstream.Scope{Resource: ref.Resource.GroupResource().WithVersion(ref.Version), Namespace: ref.Namespace, Name: ref.Name}
 }
 
-// read makes a read, with pawl's own credential and then with borrowed ones until one is not refused. It is a survey.Reader.
+// read makes a read, with pawl's own credential and then with borrowed ones until one is neither refused nor throttled.
+// It is a survey.Reader.
 func (g *Guard) read(ctx context.Context, read rules.Read, accept string, into any) rules.Answer {
 	await(ctx, nil, read.After)
 	if read.Backend {
-		return g.readBackend(ctx, read.Ref)
+		return g.readBackend(ctx, read)
 	}
 	if read.Like != nil {
 		read.At = rules.Target{Link: read.Like.Link}
@@ -42,13 +45,20 @@ func (g *Guard) read(ctx context.Context, read rules.Read, accept string, into a
 	}
 	answer := rules.Answer{Outcome: rules.Refused, Err: errors.New("no credential at hand may read it")}
 	for loan := range g.world.loans(read, g.rules.AlwaysRead(read.Ref.Key)) {
-		if read.Ref.Name == "" && loan.lender != nil {
+		if read.Ref.Name == "" && !read.Whole && loan.lender != nil {
 			read.Ref.Namespace = loan.lender.ref.Namespace
 		}
-		if answer = g.readAs(ctx, read, loan.credential, accept, into); answer.Outcome != rules.Refused {
-			break
+		got := g.readAs(ctx, read, loan.credential, accept, into)
+		switch got.Outcome {
+		case rules.Refused:
+			loan.refused(got.Link)
+		case rules.Throttled:
+		default:
+			return got
 		}
-		loan.refused(answer.Link)
+		if answer.Outcome != rules.Throttled {
+			answer = got
+		}
 	}
 	return answer
 }
@@ -60,9 +70,15 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	client, scope, from := g.client(credential), scopeOf(read.Ref), apiclient.Source(read.Cached)
+	client, scope, from := g.client(credential), scopeOf(read.Ref), apiclient.Quorum
+	if read.Cached {
+		from = apiclient.WatchCache
+	} else if read.Exact != 0 {
+		from = apiclient.Source(read.Exact.String())
+	}
 	client.Vet, client.Urgent = g.screen(read.Screen, read.Verb), !read.Bulk
 	var got apiclient.Answer
+	var names map[ledger.Key]bool
 	var err error
 	switch client.Link, err = g.world.linkTo(ctx, read.At, client); {
 	case err != nil:
@@ -70,13 +86,41 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 		got.Link, err = client.Decode(ctx, client.Request(apiclient.ObjectURL(scope, from), accept), into)
 	case read.Verb == rules.Get:
 		got, err = client.Get(ctx, scope, from)
+	case read.Whole:
+		names, got.Link, err = listNames(ctx, client, read.Ref)
 	default:
 		got, err = client.List(ctx, scope, from)
 	}
 	if got.Unserved {
 		err = apiclient.ErrUnserved
 	}
-	return rules.Answer{Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Link: wrap(got.Link), Credential: credential}
+	if outcomeOf(err) < rules.Failed && !read.As.Callers {
+		g.answered.Store(time.Now().UnixNano())
+	}
+	return rules.Answer{Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Names: names, Link: wrap(got.Link), Credential: credential}
+}
+
+// listNames returns the names in a collection, or nil if they are too many.
+func listNames(ctx context.Context, client apiclient.Client, of ledger.Ref) (map[ledger.Key]bool, *upstream.Link, error) {
+	client.Urgent = false
+	response, err := client.Send(ctx, client.Request(scopeOf(of).URL(url.Values{"limit": {strconv.Itoa(rules.MaxNames)}}), apiclient.MetadataList))
+	if failure, ok := errors.AsType[*apiclient.Error](err); ok {
+		return nil, failure.Link, err
+	} else if err != nil {
+		return nil, nil, err
+	}
+	defer response.Body.Close()
+	names := map[ledger.Key]bool{}
+	list, err := apiclient.EachItem(response, func(item wire.Item) error {
+		if names[ledger.Key{Resource: of.Resource, Namespace: item.Namespace, Name: item.Name}] = true; len(names) > rules.MaxNames {
+			return apiclient.ErrUnusable
+		}
+		return nil
+	})
+	if err != nil || list.Head().Continue != "" {
+		return nil, response.Link, err
+	}
+	return names, response.Link, nil
 }
 
 func outcomeOf(err error) rules.Outcome {
@@ -87,10 +131,10 @@ func outcomeOf(err error) rules.Outcome {
 		return rules.Refused
 	case errors.Is(err, apiclient.ErrUnserved):
 		return rules.Unserved
-	// A conversion webhook or a key service fails for one resource, and etcd for all.
-	case errors.Is(err, apiclient.ErrUnusable),
-		code == http.StatusInternalServerError && !strings.Contains(err.Error(), "etcdserver") && !strings.Contains(err.Error(), "rpc error"):
+	case errors.Is(err, apiclient.ErrUnusable), code == http.StatusGone:
 		return rules.Broken
+	case code == http.StatusInternalServerError:
+		return rules.Errored
 	case code == http.StatusTooManyRequests:
 		return rules.Throttled
 	case errors.Is(err, errPoisoned), errors.Is(err, errDiverged):
@@ -101,7 +145,7 @@ func outcomeOf(err error) rules.Outcome {
 }
 
 // readBackend reads the APIService of a resource's group.
-func (g *Guard) readBackend(ctx context.Context, of ledger.Ref) rules.Answer {
+func (g *Guard) readBackend(ctx context.Context, read rules.Read) rules.Answer {
 	var apiService struct {
 		Spec struct {
 			Service *struct {
@@ -110,8 +154,8 @@ func (g *Guard) readBackend(ctx context.Context, of ledger.Ref) rules.Answer {
 			} `json:"service"`
 		} `json:"spec"`
 	}
-	ref := ledger.Ref{Key: ledger.Key{Resource: rules.APIServices, Name: of.Version + "." + of.Resource.Group}, Version: "v1"}
-	answer := g.read(ctx, rules.Read{Verb: rules.Get, Ref: ref}, apiclient.Whole, &apiService)
+	ref := ledger.Ref{Key: ledger.Key{Resource: rules.APIServices, Name: read.Ref.Version + "." + read.Ref.Resource.Group}, Version: "v1"}
+	answer := g.read(ctx, rules.Read{Verb: rules.Get, Ref: ref, As: read.As}, apiclient.Whole, &apiService)
 	if service := apiService.Spec.Service; service != nil {
 		answer.Backend = fmt.Sprintf("service %s/%s", service.Namespace, service.Name)
 	} else if answer.Err == nil {

@@ -47,6 +47,12 @@ func (g *Guard) Status() (status *pawlv1.RollbackStatus) {
 	return status
 }
 
+// Caveats says what the checks cannot promise on this cluster.
+func (g *Guard) Caveats() (caveats []*pawlv1.Caveat) {
+	g.do(func(m *rules.Machine) { caveats = m.Caveats() })
+	return caveats
+}
+
 // MissingPermissions lists what pawl's own credential was refused, and what that costs.
 func (g *Guard) MissingPermissions() (all []*pawlv1.MissingPermission) {
 	for key := range g.world.denied.Range {

@@ -49,7 +49,7 @@ func (a *Admission) Vet(ctx context.Context, over *upstream.Link) error {
 		case err != nil && !over.Usable():
 			return upstream.ErrTryAnotherLink // The apiserver sent GOAWAY, which says nothing of its storage.
 		case err != nil:
-			return errUnanswered
+			return err
 		case fit == rules.Fits:
 			a.g.fits.Store(key, gate)
 		case fit == rules.Tainted:
@@ -85,7 +85,7 @@ func (a *Admission) fit(ctx context.Context, gate *rules.Gate, over rules.Link) 
 		if !needed || !waits {
 			break
 		}
-		err = a.g.ask(task, rules.Why{Link: over}).Wait(ctx)
+		err = a.await(ctx, a.start(task, rules.Why{Link: over}))
 	}
 	return fit, err
 }

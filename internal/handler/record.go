@@ -100,7 +100,7 @@ func (x *exchange) tellGuard(f fact) error {
 		source = rules.Current
 	}
 	switch f.kind {
-	case readAnswered, itemsShown:
+	case readAnswered, itemsShown, objectAbsent:
 		return a.Confirm(x.ctx)
 	case objectRead:
 		a.SawObject(f.object, source)
@@ -113,11 +113,6 @@ func (x *exchange) tellGuard(f fact) error {
 		} else {
 			a.SawRevision(f.revision, rules.Committed)
 		}
-	case objectAbsent:
-		if x.quorum && x.info.Subresource == "" {
-			a.SawAbsent()
-		}
-		return a.Confirm(x.ctx)
 	case objectWritten:
 		if x.r.Method == http.MethodPost && x.info.Subresource == "" {
 			source = rules.Created

@@ -2,6 +2,9 @@ package ledger
 
 import (
 	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
 )
@@ -13,6 +16,18 @@ const (
 	// EventsDomain is Events, which may have storage of their own and never fence.
 	EventsDomain = "events"
 )
+
+// apartPrefix starts the name of a domain that is one built-in resource, with an etcd of its own.
+const apartPrefix = "etcd:"
+
+// ApartDomain names such a resource's domain.
+func ApartDomain(r Resource) string { return apartPrefix + r.String() }
+
+// ApartResource is the inverse of ApartDomain.
+func ApartResource(domain string) (_ Resource, ok bool) {
+	name, ok := strings.CutPrefix(domain, apartPrefix)
+	return ResourceOf(schema.ParseGroupResource(name)), ok
+}
 
 // String says how pawl knows, as a sentence without its full stop.
 func (e Evidence) String() string {
@@ -50,6 +65,8 @@ func describe(s consistency.Sighting) string {
 func (i Incident) Subject() string {
 	if i.Domain == CoreDomain {
 		return "the core APIs"
+	} else if resource, apart := ApartResource(i.Domain); apart {
+		return resource.String()
 	}
 	return "the API group " + i.Domain
 }

@@ -39,7 +39,7 @@ func (r *Reporter) Incident(change guard.Change, incident ledger.Incident) {
 
 func (b *Backend) describeRollbacks(s *pawlv1.GetStatusResponse) {
 	s.Rollbacks, s.MissingPermissions = b.Guard.Status(), append(s.MissingPermissions, b.Guard.MissingPermissions()...)
-	s.Rollbacks.OldProcesses = b.oldProcesses()
+	s.Rollbacks.OldProcesses, s.Caveats = b.oldProcesses(), append(s.Caveats, b.Guard.Caveats()...)
 	for _, d := range s.Rollbacks.Domains {
 		d.Rescue = b.describeRescue(d)
 	}

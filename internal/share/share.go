@@ -107,6 +107,9 @@ func (t *Turn[V]) Run(ctx context.Context, work func() error) error {
 // GiveWay is for work that lets the next turn begin before it has ended.
 func (t *Turn[V]) GiveWay() { t.giveWay() }
 
+// Done is closed when the work has ended.
+func (t *Turn[V]) Done() <-chan struct{} { return t.finished }
+
 // Wait returns the work's error, or the cause of ctx's end.
 func (t *Turn[V]) Wait(ctx context.Context) error {
 	select {

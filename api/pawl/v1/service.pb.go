@@ -76,6 +76,7 @@ type GetStatusResponse struct {
 	FeedMoves     []*FeedMoves    `protobuf:"bytes,10,rep,name=feed_moves,json=feedMoves,proto3" json:"feed_moves,omitempty"`
 	Cache         *CacheStatus    `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
 	Rollbacks     *RollbackStatus `protobuf:"bytes,12,opt,name=rollbacks,proto3" json:"rollbacks,omitempty"`
+	Caveats       []*Caveat       `protobuf:"bytes,13,rep,name=caveats,proto3" json:"caveats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +191,13 @@ func (x *GetStatusResponse) GetCache() *CacheStatus {
 func (x *GetStatusResponse) GetRollbacks() *RollbackStatus {
 	if x != nil {
 		return x.Rollbacks
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetCaveats() []*Caveat {
+	if x != nil {
+		return x.Caveats
 	}
 	return nil
 }
@@ -1212,7 +1220,7 @@ var File_pawl_v1_service_proto protoreflect.FileDescriptor
 const file_pawl_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x16pawl/v1/incident.proto\x1a\x14pawl/v1/status.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xca\x04\n" +
+	"\x10GetStatusRequest\"\xf5\x04\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x18\n" +
 	"\aserving\x18\x02 \x01(\bR\aserving\x12!\n" +
@@ -1228,7 +1236,8 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"feed_moves\x18\n" +
 	" \x03(\v2\x12.pawl.v1.FeedMovesR\tfeedMoves\x12*\n" +
 	"\x05cache\x18\v \x01(\v2\x14.pawl.v1.CacheStatusR\x05cache\x125\n" +
-	"\trollbacks\x18\f \x01(\v2\x17.pawl.v1.RollbackStatusR\trollbacks\"\x84\x01\n" +
+	"\trollbacks\x18\f \x01(\v2\x17.pawl.v1.RollbackStatusR\trollbacks\x12)\n" +
+	"\acaveats\x18\r \x03(\v2\x0f.pawl.v1.CaveatR\acaveats\"\x84\x01\n" +
 	"\x13ListSessionsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
@@ -1343,9 +1352,10 @@ var file_pawl_v1_service_proto_goTypes = []any{
 	(*FeedMoves)(nil),                   // 27: pawl.v1.FeedMoves
 	(*CacheStatus)(nil),                 // 28: pawl.v1.CacheStatus
 	(*RollbackStatus)(nil),              // 29: pawl.v1.RollbackStatus
-	(*Session)(nil),                     // 30: pawl.v1.Session
-	(*Event)(nil),                       // 31: pawl.v1.Event
-	(*Incident)(nil),                    // 32: pawl.v1.Incident
+	(*Caveat)(nil),                      // 30: pawl.v1.Caveat
+	(*Session)(nil),                     // 31: pawl.v1.Session
+	(*Event)(nil),                       // 32: pawl.v1.Event
+	(*Incident)(nil),                    // 33: pawl.v1.Incident
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
 	21, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
@@ -1357,41 +1367,42 @@ var file_pawl_v1_service_proto_depIdxs = []int32{
 	27, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
 	28, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
 	29, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
-	30, // 9: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	31, // 10: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	21, // 11: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	21, // 12: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	22, // 13: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	32, // 14: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
-	32, // 15: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
-	16, // 16: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
-	32, // 17: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
-	32, // 18: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
-	0,  // 19: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 20: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 21: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 22: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	8,  // 23: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
-	10, // 24: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
-	12, // 25: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
-	14, // 26: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
-	17, // 27: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
-	19, // 28: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
-	1,  // 29: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 30: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 31: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 32: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	9,  // 33: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
-	11, // 34: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
-	13, // 35: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
-	15, // 36: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
-	18, // 37: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
-	20, // 38: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
-	29, // [29:39] is the sub-list for method output_type
-	19, // [19:29] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	30, // 9: pawl.v1.GetStatusResponse.caveats:type_name -> pawl.v1.Caveat
+	31, // 10: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	32, // 11: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	21, // 12: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	21, // 13: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	22, // 14: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	33, // 15: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
+	33, // 16: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
+	16, // 17: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
+	33, // 18: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
+	33, // 19: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
+	0,  // 20: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 21: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 22: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	6,  // 23: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	8,  // 24: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
+	10, // 25: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
+	12, // 26: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
+	14, // 27: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
+	17, // 28: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
+	19, // 29: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
+	1,  // 30: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 31: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 32: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	7,  // 33: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	9,  // 34: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
+	11, // 35: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
+	13, // 36: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
+	15, // 37: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
+	18, // 38: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
+	20, // 39: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }

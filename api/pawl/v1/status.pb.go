@@ -324,6 +324,79 @@ func (x *MissingPermission) GetCost() string {
 	return ""
 }
 
+// Caveat is something that pawl cannot promise on this cluster.
+type Caveat struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One word, such as "LateStorage". Later releases may add more.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Empty if it is not about one domain.
+	Domain string `protobuf:"bytes,2,opt,name=domain,proto3" json:"domain,omitempty"`
+	// For a person; the wording may change.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// What would change it.
+	Remedy        string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Caveat) Reset() {
+	*x = Caveat{}
+	mi := &file_pawl_v1_status_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Caveat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Caveat) ProtoMessage() {}
+
+func (x *Caveat) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_status_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Caveat.ProtoReflect.Descriptor instead.
+func (*Caveat) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Caveat) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Caveat) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *Caveat) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Caveat) GetRemedy() string {
+	if x != nil {
+		return x.Remedy
+	}
+	return ""
+}
+
 // UnprotectedResource is a resource whose requests have passed without pawl's guarantees.
 type UnprotectedResource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -336,7 +409,7 @@ type UnprotectedResource struct {
 
 func (x *UnprotectedResource) Reset() {
 	*x = UnprotectedResource{}
-	mi := &file_pawl_v1_status_proto_msgTypes[4]
+	mi := &file_pawl_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +421,7 @@ func (x *UnprotectedResource) String() string {
 func (*UnprotectedResource) ProtoMessage() {}
 
 func (x *UnprotectedResource) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[4]
+	mi := &file_pawl_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +434,7 @@ func (x *UnprotectedResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnprotectedResource.ProtoReflect.Descriptor instead.
 func (*UnprotectedResource) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *UnprotectedResource) GetResource() string {
@@ -401,7 +474,7 @@ type ReadCounts struct {
 
 func (x *ReadCounts) Reset() {
 	*x = ReadCounts{}
-	mi := &file_pawl_v1_status_proto_msgTypes[5]
+	mi := &file_pawl_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +486,7 @@ func (x *ReadCounts) String() string {
 func (*ReadCounts) ProtoMessage() {}
 
 func (x *ReadCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[5]
+	mi := &file_pawl_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +499,7 @@ func (x *ReadCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadCounts.ProtoReflect.Descriptor instead.
 func (*ReadCounts) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReadCounts) GetTotal() uint64 {
@@ -468,7 +541,7 @@ type FeedMoves struct {
 
 func (x *FeedMoves) Reset() {
 	*x = FeedMoves{}
-	mi := &file_pawl_v1_status_proto_msgTypes[6]
+	mi := &file_pawl_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +553,7 @@ func (x *FeedMoves) String() string {
 func (*FeedMoves) ProtoMessage() {}
 
 func (x *FeedMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[6]
+	mi := &file_pawl_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +566,7 @@ func (x *FeedMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeedMoves.ProtoReflect.Descriptor instead.
 func (*FeedMoves) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FeedMoves) GetReason() string {
@@ -528,7 +601,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_pawl_v1_status_proto_msgTypes[7]
+	mi := &file_pawl_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +613,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[7]
+	mi := &file_pawl_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +626,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Session) GetUser() string {
@@ -618,7 +691,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_pawl_v1_status_proto_msgTypes[8]
+	mi := &file_pawl_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +703,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[8]
+	mi := &file_pawl_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +716,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Floor) GetResource() string {
@@ -686,7 +759,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_pawl_v1_status_proto_msgTypes[9]
+	mi := &file_pawl_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +771,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[9]
+	mi := &file_pawl_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +784,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -783,7 +856,7 @@ type CacheStatus struct {
 
 func (x *CacheStatus) Reset() {
 	*x = CacheStatus{}
-	mi := &file_pawl_v1_status_proto_msgTypes[10]
+	mi := &file_pawl_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +868,7 @@ func (x *CacheStatus) String() string {
 func (*CacheStatus) ProtoMessage() {}
 
 func (x *CacheStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[10]
+	mi := &file_pawl_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +881,7 @@ func (x *CacheStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheStatus.ProtoReflect.Descriptor instead.
 func (*CacheStatus) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CacheStatus) GetBytes() uint64 {
@@ -865,7 +938,7 @@ type CachedCollection struct {
 
 func (x *CachedCollection) Reset() {
 	*x = CachedCollection{}
-	mi := &file_pawl_v1_status_proto_msgTypes[11]
+	mi := &file_pawl_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +950,7 @@ func (x *CachedCollection) String() string {
 func (*CachedCollection) ProtoMessage() {}
 
 func (x *CachedCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[11]
+	mi := &file_pawl_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +963,7 @@ func (x *CachedCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachedCollection.ProtoReflect.Descriptor instead.
 func (*CachedCollection) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CachedCollection) GetResource() string {
@@ -997,7 +1070,7 @@ type UncachedCollection struct {
 
 func (x *UncachedCollection) Reset() {
 	*x = UncachedCollection{}
-	mi := &file_pawl_v1_status_proto_msgTypes[12]
+	mi := &file_pawl_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1082,7 @@ func (x *UncachedCollection) String() string {
 func (*UncachedCollection) ProtoMessage() {}
 
 func (x *UncachedCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[12]
+	mi := &file_pawl_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1095,7 @@ func (x *UncachedCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncachedCollection.ProtoReflect.Descriptor instead.
 func (*UncachedCollection) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UncachedCollection) GetResource() string {
@@ -1068,7 +1141,12 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"permission\x18\x01 \x01(\tR\n" +
 	"permission\x12\x12\n" +
-	"\x04cost\x18\x02 \x01(\tR\x04cost\"e\n" +
+	"\x04cost\x18\x02 \x01(\tR\x04cost\"f\n" +
+	"\x06Caveat\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06domain\x18\x02 \x01(\tR\x06domain\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"e\n" +
 	"\x13UnprotectedResource\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1a\n" +
@@ -1147,40 +1225,41 @@ func file_pawl_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_pawl_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_pawl_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_pawl_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_pawl_v1_status_proto_goTypes = []any{
 	(Mode)(0),                     // 0: pawl.v1.Mode
 	(*UserMode)(nil),              // 1: pawl.v1.UserMode
 	(*Upstream)(nil),              // 2: pawl.v1.Upstream
 	(*ResourceLag)(nil),           // 3: pawl.v1.ResourceLag
 	(*MissingPermission)(nil),     // 4: pawl.v1.MissingPermission
-	(*UnprotectedResource)(nil),   // 5: pawl.v1.UnprotectedResource
-	(*ReadCounts)(nil),            // 6: pawl.v1.ReadCounts
-	(*FeedMoves)(nil),             // 7: pawl.v1.FeedMoves
-	(*Session)(nil),               // 8: pawl.v1.Session
-	(*Floor)(nil),                 // 9: pawl.v1.Floor
-	(*Event)(nil),                 // 10: pawl.v1.Event
-	(*CacheStatus)(nil),           // 11: pawl.v1.CacheStatus
-	(*CachedCollection)(nil),      // 12: pawl.v1.CachedCollection
-	(*UncachedCollection)(nil),    // 13: pawl.v1.UncachedCollection
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*Process)(nil),               // 16: pawl.v1.Process
+	(*Caveat)(nil),                // 5: pawl.v1.Caveat
+	(*UnprotectedResource)(nil),   // 6: pawl.v1.UnprotectedResource
+	(*ReadCounts)(nil),            // 7: pawl.v1.ReadCounts
+	(*FeedMoves)(nil),             // 8: pawl.v1.FeedMoves
+	(*Session)(nil),               // 9: pawl.v1.Session
+	(*Floor)(nil),                 // 10: pawl.v1.Floor
+	(*Event)(nil),                 // 11: pawl.v1.Event
+	(*CacheStatus)(nil),           // 12: pawl.v1.CacheStatus
+	(*CachedCollection)(nil),      // 13: pawl.v1.CachedCollection
+	(*UncachedCollection)(nil),    // 14: pawl.v1.UncachedCollection
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Process)(nil),               // 17: pawl.v1.Process
 }
 var file_pawl_v1_status_proto_depIdxs = []int32{
 	0,  // 0: pawl.v1.UserMode.mode:type_name -> pawl.v1.Mode
-	14, // 1: pawl.v1.Upstream.lag:type_name -> google.protobuf.Duration
+	15, // 1: pawl.v1.Upstream.lag:type_name -> google.protobuf.Duration
 	3,  // 2: pawl.v1.Upstream.resource_lags:type_name -> pawl.v1.ResourceLag
-	14, // 3: pawl.v1.ResourceLag.lag:type_name -> google.protobuf.Duration
-	15, // 4: pawl.v1.Session.last_seen:type_name -> google.protobuf.Timestamp
+	15, // 3: pawl.v1.ResourceLag.lag:type_name -> google.protobuf.Duration
+	16, // 4: pawl.v1.Session.last_seen:type_name -> google.protobuf.Timestamp
 	0,  // 5: pawl.v1.Session.mode:type_name -> pawl.v1.Mode
-	6,  // 6: pawl.v1.Session.reads:type_name -> pawl.v1.ReadCounts
-	9,  // 7: pawl.v1.Session.floors:type_name -> pawl.v1.Floor
-	16, // 8: pawl.v1.Session.processes:type_name -> pawl.v1.Process
-	15, // 9: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
-	12, // 10: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
-	13, // 11: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
-	15, // 12: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
+	7,  // 6: pawl.v1.Session.reads:type_name -> pawl.v1.ReadCounts
+	10, // 7: pawl.v1.Session.floors:type_name -> pawl.v1.Floor
+	17, // 8: pawl.v1.Session.processes:type_name -> pawl.v1.Process
+	16, // 9: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
+	13, // 10: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
+	14, // 11: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
+	16, // 12: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
 	13, // [13:13] is the sub-list for method output_type
 	13, // [13:13] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
@@ -1200,7 +1279,7 @@ func file_pawl_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_status_proto_rawDesc), len(file_pawl_v1_status_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -11,14 +12,8 @@ import (
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
-const (
-	// maxUnsettled is how many background checks in a row wait for an apiserver that does not answer lists.
-	maxUnsettled = 15
-	// webhookTimeout is how long a custom resource's conversion webhook may hold up the core's check.
-	webhookTimeout = time.Second
-	// faultRetry is how often a resource that is broken, or cannot be listed, is tried again.
-	faultRetry = 10 * time.Second
-)
+// maxUnsettled is how many background checks in a row wait for an apiserver that does not answer lists.
+const maxUnsettled = 15
 
 // A depth is how hard a check looks.
 type depth int
@@ -26,7 +21,7 @@ type depth int
 const (
 	// quick is for a first read in a Healthy domain.
 	quick depth = iota
-	// thorough is for a suspect, a new link and the background.
+	// thorough is for a suspect, a new link, a session's trouble and the background.
 	thorough
 	// deep is for a reason to think that something happened to storage. Only a deep check ends such doubts.
 	deep
@@ -44,7 +39,11 @@ type check struct {
 	begun, covered     time.Time
 	generation, doubts uint64
 
-	findings []finding
+	listsBegun time.Time
+	findings   []finding
+	// gone are records that a Whole list lacked, in the resources that were so listed.
+	gone    []inventory.Record
+	settled []ledger.Resource
 	// intact is set once an object that an earlier check covered is found as it was. Storage then still holds everything
 	// up to that object's revision.
 	intact bool
@@ -65,20 +64,21 @@ func (f finding) surprising() bool {
 	return f.State == ledger.Live && f.got.UID != f.UID || f.State == ledger.Deleting && f.got.Sighting == f.Sighting
 }
 
-// A fault is why checks leave a resource out.
-type fault struct {
-	// broken is when it alone last gave no answer to a get, and unlisted the same for a list.
-	broken, unlisted time.Time
-	problem          string
-}
-
 // check adds a check to a job, which fails if storage gives no answer.
 func (m *Machine) check(j *Job, d *domain, task Task, why Why) {
-	if d.State > Suspect || d != m.events && d.followsCore() && m.core.State == Fenced {
+	if d.State >= Fenced || d != m.events && d.followsCore() && m.core.State == Fenced {
 		return
 	}
 	c := &check{Task: task, Why: why, m: m, d: d, begun: m.now, covered: d.covered, generation: m.gates.Generation, doubts: d.doubts}
-	if d.State == Suspect || task.Kind != Awaited && len(d.troubled) > 0 {
+	if d.State == Contradicted {
+		c.Add(d.contradiction)
+	}
+	// A group may have moved to another domain since.
+	c.Suspects = slices.DeleteFunc(slices.Clone(c.Suspects), func(key ledger.Key) bool { return m.home(key.Resource) != d })
+	if task.Kind == Borrowed && d.borrowed.After(d.covered) {
+		c.covered = d.borrowed
+	}
+	if d.State != Healthy && !task.As.Callers {
 		c.depth = deep
 	} else if task.Kind != Awaited || task.At != (Target{}) || why.Link != nil || len(why.Suspects) > 0 {
 		c.depth = thorough
@@ -89,7 +89,13 @@ func (m *Machine) check(j *Job, d *domain, task Task, why Why) {
 	}
 	j.child(time.Time{}, c.walk, func(err error) {
 		if found, ok := errors.AsType[*evidence](err); ok {
-			j.child(time.Time{}, func(j *Job) { m.weigh(j, found, c.generation) }, ended)
+			found.begun, found.listed, found.generation = c.begun, c.listsBegun, c.generation
+			j.child(time.Time{}, func(j *Job) { m.weigh(j, found) }, func(err error) {
+				if c.unsettled = true; found.late {
+					c.pass()
+				}
+				ended(err)
+			})
 			return
 		}
 		if err == nil {
@@ -111,17 +117,25 @@ func (c *check) pass() {
 		}
 		d.Watches = d.watching // When a rollback shows, the outage around it may have ended every watch.
 	}
-	for _, f := range c.findings {
+	findings := c.findings
+	for _, known := range c.gone {
+		findings = append(findings, finding{Record: known})
+	}
+	for _, f := range findings {
 		if f.Ref == KubeSystem && !m.cluster.Exists() {
 			m.cluster = f.got.Sighting
 		} else if !m.AlwaysRead(f.Key) && (!f.surprising() || !c.unsettled || d.unsettled > maxUnsettled) {
 			c.update(f)
 		}
 	}
-	if c.depth == deep && c.At == (Target{}) {
-		m.reassure(d, c.doubts)
+	if c.At == (Target{}) && c.depth > quick && !c.As.Callers {
+		m.reassure(d, c.doubts, c.depth == deep)
 	}
-	if len(c.findings) > 0 && c.begun.After(d.covered) {
+	switch {
+	case len(c.findings) == 0 || c.Kind == Narrow:
+	case c.Kind == Borrowed:
+		d.borrowed = c.begun
+	case c.begun.After(d.covered):
 		d.covered = c.begun
 	}
 	if (len(c.findings) > 0 || c.listed) && c.begun.After(d.lastGood) {
@@ -147,12 +161,17 @@ func (c *check) update(f finding) {
 
 // count counts a check. Storage that no apiserver can reach may be in the middle of a restore.
 func (c *check) count(err error) {
+	if c.At == (Target{}) && !c.As.Callers {
+		c.d.unanswered = err != nil
+	}
 	if err == nil {
 		c.m.passed++
 		return
 	}
 	c.m.failed++
-	if failure, _ := errors.AsType[noAnswer](err); c.At != (Target{}) || failure.Outcome == Throttled {
+	failure, _ := errors.AsType[noAnswer](err)
+	// Only callers can show whether storage answers a domain that is PartlyChecked.
+	if c.At != (Target{}) || failure.Outcome == Throttled || c.Kind == Narrow || c.d.State == PartlyChecked && c.Kind != Borrowed {
 		return
 	}
 	if c.d.State == Healthy {
@@ -163,7 +182,7 @@ func (c *check) count(err error) {
 
 // examine gets an object and judges it.
 func (c *check) examine(known inventory.Record) {
-	c.getUnlessBroken(known.Ref, func(got Answer) {
+	c.m.getUnlessBroken(c.Job, c.d, Read{Verb: Get, Ref: known.Ref, At: c.At, Screen: c.d.Name}, func(got Answer) {
 		if c.got(got) || got.Outcome == Unserved {
 			c.findings = append(c.findings, finding{known, got})
 			c.intact = c.intact || c.wasCovered(known) && got.Sighting == known.Sighting
@@ -179,48 +198,9 @@ func (c *check) judge(known inventory.Record, got Answer) consistency.Evidence {
 		return cmp.Or(consistency.JudgeCluster(known.Sighting, got.Sighting), kind)
 	case kind != "" && known.Ref == c.m.Heartbeat:
 		return consistency.HeartbeatWentBack
+	case !c.d.builtIn() && got.UID != known.UID:
+		return "" // An aggregated API may fall back to another object of that name, which can be older.
 	default:
 		return kind
 	}
-}
-
-// getUnlessBroken is a get that tells one broken resource from storage that does not answer, by a get of kube-system.
-func (c *check) getUnlessBroken(ref ledger.Ref, then func(Answer)) {
-	get := Read{Verb: Get, Ref: ref, At: c.At, Screen: c.d.Name}
-	control := get
-	// Only a custom resource has a webhook that can hang.
-	if control.Ref = KubeSystem; c.d == c.m.core && !BuiltIn(ref.Resource.Group) {
-		get.Timeout = webhookTimeout
-	}
-	noted := func(got Answer) {
-		switch known := c.m.faults[ref.Resource]; got.Outcome {
-		case Answered, Unserved:
-			c.m.faults[ref.Resource] = fault{unlisted: known.unlisted}
-		case Broken:
-			c.m.faults[ref.Resource] = fault{c.m.now, known.unlisted, got.Err.Error()}
-		default:
-		}
-		then(got)
-	}
-	c.read(get, func(got Answer) {
-		if got.Outcome != Broken && (got.Outcome < Failed || get.Timeout == 0) {
-			noted(got)
-			return
-		}
-		c.read(control, func(control Answer) {
-			c.got(control)
-			c.read(get, func(got Answer) {
-				if got.Outcome >= Failed && get.Timeout != 0 {
-					got.Outcome = Broken
-				}
-				noted(got)
-			})
-		})
-	})
-}
-
-// readable reports whether the check should read a resource.
-func (c *check) readable(resource ledger.Resource) bool {
-	broken := c.m.faults[resource].broken
-	return c.m.home(resource) == c.d && (broken.IsZero() || c.Kind == Background && c.m.now.Sub(broken) > faultRetry)
 }

@@ -99,7 +99,7 @@ func (t *poisonTest) tells(loss ledger.Loss) bool {
 
 // readable returns the samples that some credential may read.
 func (t *poisonTest) readable(lost lostHistory) []ledger.Loss {
-	rights := t.m.World.Rights(t.s.Target, Get)
+	rights := t.m.World.Rights(t.s.Target, Get, As{})
 	samples := slices.DeleteFunc(first(lost.samples, t.tells), func(loss ledger.Loss) bool {
 		namespaces := rights(loss.Object.Resource)
 		return !namespaces[""] && !namespaces[loss.Object.Namespace] && !t.m.AlwaysRead(loss.Object.Key)
@@ -115,9 +115,9 @@ func (t *poisonTest) compareSamples(samples []ledger.Loss, withStorage bool, the
 	}
 	step := samples[:min(len(samples), samplesPerStep)]
 	for _, loss := range step {
-		t.read(Read{Verb: Get, Ref: loss.Object, Cached: true, At: t.s.Target}, func(cached Answer) {
+		t.m.getUnlessBroken(t.Job, t.d, Read{Verb: Get, Ref: loss.Object, Cached: true, At: t.s.Target}, func(cached Answer) {
 			if t.got(cached) {
-				t.read(Read{Verb: Get, Ref: loss.Object, Like: &cached}, func(stored Answer) { t.compare(loss, cached, stored, withStorage) })
+				t.m.getUnlessBroken(t.Job, t.d, Read{Verb: Get, Ref: loss.Object, Like: &cached}, func(stored Answer) { t.compare(loss, cached, stored, withStorage) })
 			}
 		})
 	}
@@ -156,8 +156,9 @@ func (t *poisonTest) compareStorage(loss ledger.Loss, stored Answer, others []Ta
 	}
 }
 
+// others leaves out the zero Target, which may lead back to the apiserver under test.
 func (t *poisonTest) others() []Target {
-	return slices.DeleteFunc(t.m.peers(t.d, nil), func(at Target) bool { return at == t.s.Target })
+	return slices.DeleteFunc(t.m.peers(t.d, nil), func(at Target) bool { return at == t.s.Target || at == Target{} })
 }
 
 // compareRevisions looks for a watch cache that is ahead of storage, which shows until new writes overtake it.

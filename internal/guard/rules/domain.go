@@ -12,27 +12,36 @@ import (
 
 // A State is what a domain does with requests.
 //
-//	Healthy           ─ a reason to doubt ─────────────────────────▶ Suspect
-//	Suspect           ─ a check that began later passes ───────────▶ Healthy
-//	Healthy, Suspect  ─ evidence ──────────────────────────────────▶ Fenced
-//	Healthy, Suspect  ─ evidence, but revisions are not one history ▶ Unprotected
-//	Fenced            ─ an acknowledgement, and a new epoch ───────▶ Healthy
-//	Unprotected       ─ another backend, and a new epoch ──────────▶ Healthy
+//	Healthy           ─ a reason to doubt ──────────────────────────────▶ Suspect
+//	Healthy, Suspect  ─ pawl's own reads get no answer, and a caller's do ▶ PartlyChecked
+//	any of these      ─ evidence ───────────────────────────────────────▶ Contradicted
+//	any of these      ─ a check of pawl's own that began later passes ──▶ Healthy
+//	Contradicted      ─ the evidence stands ────────────────────────────▶ Fenced
+//	Contradicted      ─ it does not, as when a list was only late ──────▶ Suspect
+//	Contradicted      ─ revisions are not one history ──────────────────▶ Unprotected
+//	Fenced            ─ an acknowledgement, and a new epoch ────────────▶ Healthy
+//	Unprotected       ─ another backend, and a new epoch ───────────────▶ Healthy
 type State int
 
 // The states.
 const (
 	// Healthy domains are served, and checked in the background.
 	Healthy State = iota
+	// PartlyChecked domains are served, and checked with their callers' credentials.
+	PartlyChecked
 	// Suspect domains hold requests until a check that began later has passed.
 	Suspect
+	// Contradicted domains are Suspect, and no Narrow check will do.
+	Contradicted
 	// Fenced domains refuse requests until their incident is acknowledged. Their records stand still.
 	Fenced
 	// Unprotected domains are served, and neither recorded nor checked, until their group has another backend.
 	Unprotected
 )
 
-func (s State) String() string { return [...]string{"healthy", "suspect", "fenced", "unprotected"}[s] }
+func (s State) String() string {
+	return [...]string{"healthy", "partly checked", "suspect", "contradicted", "fenced", "unprotected"}[s]
+}
 
 // maxTroubled is how many sessions may be held for their own trouble. Beyond that it is the domain's.
 const maxTroubled = 64
@@ -45,11 +54,18 @@ type domain struct {
 	doubts, suspected uint64
 	// announced is set once the Output has told of the present fence.
 	announced bool
-	// unprotected is the reason for that state.
-	unprotected string
+	// unprotected and partly are the reasons for those states.
+	unprotected, partly string
+	// contradiction is what each check looks at while it is Contradicted.
+	contradiction Why
+	// unanswered is set while its own checks get no answer.
+	unanswered bool
+	// late is when a list last trailed with nothing lost.
+	late time.Time
 
 	// covered is when the latest check that found an object began. It has covered the records made before.
-	covered time.Time
+	// borrowed is the same for Borrowed checks, which see less.
+	covered, borrowed time.Time
 	// lastGood is when the latest check that read anything began, or zero before the first.
 	lastGood time.Time
 	// unsettled counts the latest background checks whose lists were not all answered.
@@ -68,6 +84,9 @@ func (m *Machine) domain(name string) *domain {
 	if d == nil {
 		d = &domain{Gate: Gate{Name: name, Traffic: new(inventory.Traffic)}, covered: m.now, used: m.now}
 		m.domains[name], m.gates.byName[name], m.changed[name] = d, &d.Gate, true
+		if resource, apart := ledger.ApartResource(name); apart {
+			d.Backend, m.gates.apart[resource] = ApartBackend, name
+		}
 	}
 	return d
 }
@@ -89,14 +108,23 @@ func (m *Machine) enter(d *domain, state State) {
 
 func (m *Machine) suspect(d *domain) {
 	d.doubts++
-	if d.suspected = d.doubts; d.State == Healthy {
+	if d.suspected = d.doubts; d.State < Suspect {
 		m.enter(d, Suspect)
 	}
 }
 
-// reassure ends the doubts up to a number.
-func (m *Machine) reassure(d *domain, doubts uint64) {
-	if d.State == Suspect && d.suspected <= doubts {
+// contradict holds a domain's requests while its evidence is weighed. Nothing holds Events.
+func (m *Machine) contradict(d *domain, found *evidence) {
+	if d != nil && d != m.events && d.State < Contradicted {
+		m.suspect(d)
+		m.enter(d, Contradicted)
+		d.contradiction = Why{Suspects: []ledger.Key{found.Object.Key}, Link: found.link}
+	}
+}
+
+// reassure ends the doubts up to a number: the sessions', and after a deep check everybody's.
+func (m *Machine) reassure(d *domain, doubts uint64, deep bool) {
+	if deep && d.State != Healthy && d.State < Fenced && d.suspected <= doubts {
 		m.enter(d, Healthy)
 	}
 	if len(d.troubled) > 0 {
@@ -118,7 +146,7 @@ func (m *Machine) Doubt(resource ledger.Resource) {
 // Trouble is for a 410 or a storage timeout. Any client can cause those, so only its own session waits.
 func (m *Machine) Trouble(resource ledger.Resource, session string) {
 	switch d := m.home(resource); {
-	case d == nil || d == m.events || d.State > Suspect:
+	case d == nil || d == m.events || d.State >= Fenced:
 	case len(d.troubled) >= maxTroubled:
 		m.suspect(d)
 	default:
@@ -157,6 +185,9 @@ func (m *Machine) renew(d *domain, forget bool) {
 		}
 	}
 	if forget && d == m.core {
-		m.cluster, m.heartbeat = consistency.Sighting{}, ledger.Object{}
+		m.cluster = consistency.Sighting{}
+	}
+	if forget && d == m.beating() {
+		m.heartbeat = ledger.Object{}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard/inventory"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/guard/survey"
+	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
@@ -69,7 +70,11 @@ func (d *driver) records() (all []inventory.Record) {
 }
 
 func (d *driver) note(format string, args ...any) {
-	d.log = append(d.log, fmt.Sprintf(format, args...))
+	line := fmt.Sprintf(format, args...)
+	if n := len(d.log); n > 0 && strings.Contains(line, ":") && strings.TrimSuffix(d.log[n-1], ", repeatedly") == line {
+		d.log, line = d.log[:n-1], line+", repeatedly"
+	}
+	d.log = append(d.log, line)
 }
 
 func (d *driver) moment() time.Time {
@@ -109,7 +114,9 @@ func (d *driver) perform(task rules.Task, why rules.Why) error {
 		read := waiting[i]
 		waiting, d.now = slices.Delete(waiting, i, i+1), d.now.Add(read.After)
 		answer := d.read(*read)
-		d.note("%s", describe(*read, answer))
+		if quiet := task.Kind == rules.ApartTest && d.apart.objects == nil; !quiet && (answer.Link != nil || read.As == rules.As{}) {
+			d.note("%s", describe(*read, answer))
+		}
 		d.do(func(m *rules.Machine) { m.Answer(read, answer) })
 	}
 }
@@ -148,13 +155,20 @@ func describe(read rules.Read, answer rules.Answer) string {
 		got = answer.Err.Error()
 	case read.Backend:
 		verb, got = "locate", answer.Backend
-	case read.Ref.Name == "":
+	case read.Whole:
+		got = "the names"
+	case read.Ref.Name == "", read.Verb == rules.List && read.Ref == rules.KubeSystem:
 		got = answer.Listed.String()
 	case answer.Exists():
 		got = answer.Revision.String()
 	}
 	if read.Cached {
 		verb = "cached " + verb
+	} else if read.Exact != 0 {
+		verb = "exact " + verb
+	}
+	if read.As.Callers && !read.Own {
+		verb = "a caller's " + verb
 	}
 	if read.Like != nil {
 		read.At.Upstream = read.Like.Link.URL()
@@ -167,6 +181,7 @@ func (d *driver) survey() {
 		fence := d.fences[0]
 		d.fences = d.fences[1:]
 		account := survey.New(fence, d.inventory, d.now, func(_ context.Context, read rules.Read, _ string, _ any) rules.Answer {
+			read.As.Callers = true
 			return d.answer(&server{link: d.servers[0].link}, read)
 		}).Run(context.Background())
 		d.do(func(m *rules.Machine) { m.Amend(account) })
@@ -225,6 +240,20 @@ func (d *driver) delete(key ledger.Key, seen bool) {
 			d.saw(key, last, ledger.Deleted, rules.Committed)
 		}
 	}
+}
+
+// await is a request's wait for a check, and for the Narrow one that may stand in for it.
+func (d *driver) await(r rules.Request, task rules.Task) error {
+	if d.gates.Named(task.Domain).State != rules.PartlyChecked {
+		if err := d.perform(task, rules.Why{}); err == nil || !d.gates.Named(task.Domain).MayNarrow(task) {
+			return err
+		}
+	}
+	err := d.perform(r.Narrowed(task, identity.Key{}), rules.Why{Verb: rules.List, Ref: ledger.Ref{Key: ledger.Key{Resource: r.Resource}}})
+	if errors.Is(err, rules.ErrOwnAnswers) {
+		return d.perform(task, rules.Why{})
+	}
+	return err
 }
 
 // list is a client's quorum list, with the check that its answer calls for.

@@ -18,6 +18,7 @@ const LocalBackend = "local"
 // Resources and objects that the rules know by name.
 var (
 	Leases      = ledger.Resource{Group: "coordination.k8s.io", Name: "leases"}
+	ConfigMaps  = ledger.Resource{Name: "configmaps"}
 	APIServices = ledger.Resource{Group: "apiregistration.k8s.io", Name: "apiservices"}
 	KubeSystem  = ledger.Ref{Key: ledger.Key{Resource: ledger.Resource{Name: "namespaces"}, Name: "kube-system"}, Version: "v1"}
 )
@@ -72,6 +73,9 @@ type Gate struct {
 // followsCore reports whether the domain shares the core's incidents and epochs, for all that pawl knows.
 func (g *Gate) followsCore() bool { return g.Backend == "" || g.Backend == LocalBackend }
 
+// builtIn reports whether the domain is known to be kube-apiserver's own storage.
+func (g *Gate) builtIn() bool { return g.Name == ledger.CoreDomain || g.Backend == ApartBackend }
+
 // HasLost reports whether the domain has had an incident, so that an apiserver may be poisoned.
 func (g *Gate) HasLost() bool { return len(g.lost) > 0 }
 
@@ -80,6 +84,7 @@ type Gates struct {
 	// Generation counts the epochs that have begun in this process, in any domain.
 	Generation uint64
 	byName     map[string]*Gate
+	apart      map[ledger.Resource]string // the built-in resources that have had a domain of their own
 }
 
 // Named returns a domain's gate, or nil.
@@ -101,6 +106,8 @@ func (g *Gates) Of(r ledger.Resource) Route {
 		own = g.byName[ledger.EventsDomain]
 	} else if !BuiltIn(r.Group) {
 		own = g.byName[domainName(r.Group)]
+	} else if name, ok := g.apart[r]; ok {
+		own = g.byName[name]
 	}
 	switch {
 	case own == nil:
@@ -117,8 +124,8 @@ func (g *Gates) Of(r ledger.Resource) Route {
 
 // domainName names a group's own domain. An aggregated group may be called anything, even "core".
 func domainName(group string) string {
-	if group == ledger.CoreDomain || group == ledger.EventsDomain {
-		return group + "."
+	if group == ledger.CoreDomain || group == ledger.EventsDomain || strings.Contains(group, ":") {
+		return strings.ReplaceAll(group, ":", "") + "."
 	}
 	return group
 }
@@ -150,15 +157,17 @@ func (r Route) WasLost(resource ledger.Resource, revision consistency.Revision) 
 
 // Resources returns the resources that a domain's incidents and epochs apply to, as they are now.
 func (m *Machine) Resources(name string) Match {
-	switch name {
-	case ledger.EventsDomain:
+	switch resource, own := ledger.ApartResource(name); {
+	case own: // A group alone stands for any of its resources.
+		return func(r ledger.Resource) bool { return r == resource || r == ledger.Resource{Group: resource.Group} }
+	case name == ledger.EventsDomain:
 		return IsEvents
-	case ledger.CoreDomain:
+	case name == ledger.CoreDomain:
 		apart := map[string]bool{}
 		for name, d := range m.domains {
 			apart[name] = !d.followsCore()
 		}
-		return func(r ledger.Resource) bool { return !apart[domainName(r.Group)] }
+		return func(r ledger.Resource) bool { return !apart[domainName(r.Group)] && !apart[ledger.ApartDomain(r)] }
 	default:
 		return func(r ledger.Resource) bool { return domainName(r.Group) == name }
 	}

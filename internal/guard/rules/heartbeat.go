@@ -18,19 +18,23 @@ const (
 type Beat struct {
 	// Last is what the write must replace. It is zero before the first.
 	Last       consistency.Sighting
+	Domain     string
 	generation uint64
 }
 
-// StartBeat returns the next attempt. Behind a fence there is none: the Lease as the rollback left it shows poison.
+// beating returns the domain that the heartbeat speaks for.
+func (m *Machine) beating() *domain { return m.home(m.Heartbeat.Resource) }
+
+// StartBeat returns the next attempt. Behind a fence there is none: the object as the rollback left it shows poison.
 func (m *Machine) StartBeat() (beat Beat, due bool) {
-	return Beat{m.heartbeat.Sighting, m.gates.Generation}, m.core.State != Fenced
+	return Beat{m.heartbeat.Sighting, m.beating().Name, m.gates.Generation}, m.beating().State != Fenced
 }
 
 func (m *Machine) stands(beat Beat) bool {
-	return m.core.State != Fenced && m.core.Since <= beat.generation
+	return m.beating().State != Fenced && m.beating().Since <= beat.generation
 }
 
-// MayReclaim reports whether a Lease that is not as pawl left it may be written over, after a check has had its look.
+// MayReclaim reports whether a heartbeat that is not as pawl left it may be written over, after a check has had its look.
 func (m *Machine) MayReclaim(beat Beat, found consistency.Sighting) bool {
 	may := m.stands(beat) && consistency.JudgeGet(beat.Last, found) == ""
 	if may && !found.Exists() {
@@ -45,10 +49,10 @@ func (m *Machine) EndBeat(beat Beat, written consistency.Sighting, renewed time.
 		return
 	}
 	if written.UID != beat.Last.UID {
-		m.core.Beats = nil
+		m.beating().Beats = nil
 	}
-	m.heartbeat, m.core.Beats = ledger.Object{Ref: m.Heartbeat, Sighting: written}, withBeat(m.core.Beats, renewed, m.now.UTC())
-	m.core.Traffic.Show(written.Revision)
+	m.heartbeat, m.beating().Beats = ledger.Object{Ref: m.Heartbeat, Sighting: written}, withBeat(m.beating().Beats, renewed, m.now.UTC())
+	m.beating().Traffic.Show(written.Revision)
 }
 
 // withBeat returns the series with one more write.

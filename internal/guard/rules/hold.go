@@ -11,13 +11,14 @@ import (
 // A request waits for a check, which always begins after the request asked for it:
 //
 //   - before it is sent, if its domain is Suspect: after a start of pawl, a check that got no answer, an idle minute
-//     outside the core, or a create at a revision that was already given out (Hold);
+//     outside the core, or a create at a revision that was already given out; or Contradicted (Hold);
 //   - before it is sent, if its own session has just met a 410 or a storage timeout (Hold);
 //   - before it is answered, if it is a first read, of its connection or of a collection (Hold);
 //   - before it uses a link that is newer than the last check of that apiserver (WaitsForLink);
 //   - before it is answered, if its answer contradicts the records (Sight, WaitsForSuspect).
 //
-// Leases and Events wait only as the last two say, and requests in observe mode never.
+// Leases and Events wait only as the last two say, and requests in observe mode never. An object that is gone is no
+// contradiction: anybody may have deleted it. If the check gets no answer, a narrower one may do (partly.go).
 
 // A Verb is what a request does.
 type Verb int
@@ -64,7 +65,7 @@ func (r Request) Hold(gate *Gate, firstRead bool) (Hold, Task) {
 	switch {
 	case !r.Waits():
 		return NotHeld, Task{}
-	case gate.State == Suspect:
+	case gate.State == Suspect, gate.State == Contradicted:
 		return BeforeSending, Task{Kind: Awaited, Domain: gate.Name}
 	case gate.State == Healthy && gate.troubled[r.Session] != 0:
 		return BeforeSending, Task{Kind: AfterTrouble, Domain: gate.Name}
@@ -115,9 +116,9 @@ func (s Sight) ContradictsHighWater() bool {
 	return s.Source == Current && s.Revision < s.HighWater || s.Source == Created && s.Revision <= s.HighWater
 }
 
-// Contradicts reports whether a quorum read shows an object as older than its record, or a live one not at all.
+// Contradicts reports whether a quorum read shows an object as older than its record.
 func (s Sight) Contradicts(known inventory.Record) bool {
-	return s.overtakes(known) && s.Revision < known.Revision && (s.Revision != 0 || known.State == ledger.Live)
+	return s.overtakes(known) && s.Revision < known.Revision
 }
 
 // Replaces reports whether the sight of an object is news. A delete that was accepted may not have happened.

@@ -16,8 +16,9 @@ import (
 //	a kube-system that is gone, or another          ClusterReplaced
 //	an object that returns, with its UID            StorageDiverged
 //
-// Evidence opens none if an epoch has begun since its check did, if it is about Events, if a group has moved to another
-// backend, or if a group's revisions turn out not to be one history. An incident of another replica's fences this one too.
+// Evidence opens none if an epoch has begun since its check did, if it is about Events, if a list was only late
+// (late.go), if a group has moved to another backend, or if a group's revisions turn out not to be one history. Outside
+// kube-apiserver's own storage a get counts only for the recorded UID. An incident of another replica's fences this one too.
 
 // confirmations is how often evidence from an aggregated API is read again through each apiserver.
 const confirmations = 6
@@ -26,6 +27,11 @@ const confirmations = 6
 type evidence struct {
 	ledger.Evidence
 	link Link
+	// When its check and that one's lists began, and in which Generation.
+	begun, listed time.Time
+	generation    uint64
+	// late is set once it has turned out to be of late storage.
+	late bool
 }
 
 func (e *evidence) Error() string { return e.String() }
@@ -35,45 +41,70 @@ func evidenceOf(kind consistency.Evidence, ref ledger.Ref, recorded consistency.
 	if kind == "" {
 		return nil
 	}
-	return &evidence{ledger.Evidence{Kind: kind, Upstream: found.Link.URL(), Object: ref, Recorded: recorded, Found: found.Sighting}, found.Link}
+	return &evidence{Evidence: ledger.Evidence{Kind: kind, Upstream: found.Link.URL(), Object: ref, Recorded: recorded, Found: found.Sighting}, link: found.Link}
 }
 
-// weigh decides what follows from evidence that a check begun in some Generation has found.
-func (m *Machine) weigh(j *Job, found *evidence, generation uint64) {
+// weigh decides what follows from evidence. Requests wait meanwhile, unless lists are known to trail.
+func (m *Machine) weigh(j *Job, found *evidence) {
 	resource := found.Object.Resource
-	counts := func() bool { return m.gates.Of(resource).Since() <= generation }
-	if IsEvents(resource) {
-		// They may have storage of their own, and nothing depends on them.
-		if m.suspect(m.core); counts() {
-			m.renew(m.events, true)
+	hold := func() {
+		if d := m.home(resource); m.counts(found) && !(found.fromList() && m.isLate(d)) {
+			m.contradict(d, found)
 		}
-		return
 	}
-	m.confirmBackend(j, found.Object)
-	j.then(func() {
-		switch d := m.home(resource); {
-		case !counts():
-		case d == m.core:
-			m.open(d, found)
-		default:
-			m.weighInGroup(j, d, found, counts)
+	hold()
+	j.child(time.Time{}, func(j *Job) {
+		m.confirmBackend(j, found.Object)
+		j.then(func() {
+			hold()
+			m.weighIn(j, m.home(resource), found)
+		})
+	}, func(err error) {
+		if d := m.home(resource); err != nil {
+			m.contradict(d, found)
+			j.fail(err)
+		} else if d != nil && d.State == Contradicted {
+			m.enter(d, Suspect)
 		}
 	})
 }
 
-func (m *Machine) weighInGroup(j *Job, d *domain, found *evidence, counts func() bool) {
-	if d.followsCore() {
+// counts reports whether no epoch has begun since the evidence's check did.
+func (m *Machine) counts(found *evidence) bool {
+	route := m.gates.Of(found.Object.Resource)
+	return route.Home != nil && route.Since() <= found.generation
+}
+
+func (m *Machine) weighIn(j *Job, d *domain, found *evidence) {
+	lost := func() {
+		if d == m.events {
+			m.suspect(m.core) // They may have storage of their own, and nothing depends on them.
+		}
+		if m.counts(found) && d == m.events {
+			m.renew(d, true)
+		} else if m.counts(found) {
+			m.open(d, found)
+		}
+	}
+	switch {
+	case !m.counts(found):
+		return
+	case d.builtIn() || d == m.events:
+		m.unlessLate(j, d, found, lost)
+		return
+	case d.followsCore():
 		// If the core went back too, that is the one incident.
-		m.check(j, m.core, Task{Kind: Background, Domain: m.core.Name}, Why{})
+		m.check(j, m.core, Task{Kind: Background, Domain: m.core.Name, As: j.root.as}, Why{})
 	}
 	j.then(func() {
 		var erratic string
-		j.child(m.now.Add(longPatience), func(j *Job) { m.testRevisions(j, d, found, &erratic) }, func(error) {
+		j.child(m.now.Add(longPatience), func(j *Job) { m.testRevisions(j, d, found, &erratic) }, func(error) {})
+		j.then(func() {
 			switch {
-			case !counts():
+			case !m.counts(found) || m.gates.Of(found.Object.Resource).Fence() != 0:
 			case erratic == "":
-				m.open(d, found)
-			case m.gates.Of(found.Object.Resource).Fence() == 0:
+				m.unlessLate(j, d, found, lost)
+			default:
 				d.unprotected = erratic
 				m.enter(d, Unprotected)
 				m.renew(d, true)
@@ -162,7 +193,7 @@ func (m *Machine) fence(d *domain, at Target, incident ledger.Incident) {
 	}
 	d.announced = true
 	fence := Fence{Incident: incident, Resources: m.Resources(d.Name), At: at, Covered: d.covered, Beats: d.Beats, Watches: d.Watches}
-	if fence.Resync = m.Policy.resyncs(d.Name, fence.Resources); d == m.core {
+	if fence.Resync = m.Policy.resyncs(d.Name, fence.Resources); d == m.beating() {
 		fence.Heartbeat = m.heartbeat
 	}
 	for _, home := range m.sorted() {
@@ -177,6 +208,9 @@ func (m *Machine) fence(d *domain, at Target, incident ledger.Incident) {
 
 // block makes a domain Fenced. A shared journal may have given its incident another id since.
 func (m *Machine) block(d *domain, incident ledger.Incident) {
+	if _, apart := ledger.ApartResource(d.Name); apart {
+		d.Backend = ApartBackend // Another replica may know better.
+	}
 	if d.Incident != incident.ID {
 		m.enter(d, Fenced)
 		d.Incident, m.output.Accounts = incident.ID, true

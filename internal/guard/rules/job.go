@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -34,6 +35,12 @@ type Read struct {
 	// Bulk is one of thousands, which must not share a connection with checks.
 	Bulk bool
 	At   Target
+	// Whole lists a collection's names. Exact, if set, is the revision at which a list is made.
+	Whole bool
+	Exact consistency.Revision
+	// As is its job's, unless it is Own: with pawl's credential and no other.
+	As  As
+	Own bool
 	// Like, if set, is an earlier answer whose link and credential the read must use.
 	Like *Answer
 	// Screen, if set, names a domain: the read must not use an apiserver whose Condition there does not serve it.
@@ -56,9 +63,11 @@ const (
 	Refused
 	// Unserved means that the resource is not there, which says less than an object that is not there.
 	Unserved
-	// Broken means that the resource alone gives no proper answer.
+	// Broken means that the resource alone gives no proper answer, or that the revision asked for is gone.
 	Broken
 	Failed
+	// Errored means that the apiserver gave a 500.
+	Errored
 	// Throttled means that the apiserver had no room for the read.
 	Throttled
 	// Screened means that no apiserver was fit for it.
@@ -74,6 +83,8 @@ type Answer struct {
 	consistency.Sighting
 	// Listed is a list's revision.
 	Listed consistency.Revision
+	// Names are those of a Whole list. They are nil if there are too many.
+	Names map[ledger.Key]bool
 	// Backend is empty if the group has no APIService.
 	Backend    string
 	Link       Link
@@ -101,6 +112,12 @@ type Job struct {
 	// Of the root.
 	ready []*Read
 	err   error
+	as    As
+	// patience, if set, is the Timeout of the reads that have none.
+	patience time.Duration
+	// answered is set once storage has answered a read.
+	answered bool
+	run      *run // of a background task
 }
 
 // Reads returns the reads to make that it has not yet returned. Each must get an Answer unless the job is over first.
@@ -114,7 +131,11 @@ func (j *Job) Result() (over bool, err error) { return j.over, j.err }
 
 // Answer is the input that ends a read.
 func (m *Machine) Answer(read *Read, answer Answer) {
+	if run := read.job.root.run; run != nil && (answer.Link != nil || answer.Outcome >= Failed) {
+		run.cost, m.credit = run.cost+1, m.credit-1
+	}
 	if j := read.job; !j.over {
+		j.root.answered = j.root.answered || answer.Outcome == Answered
 		j.reading--
 		read.then(answer)
 		j.advance()
@@ -123,6 +144,7 @@ func (m *Machine) Answer(read *Read, answer Answer) {
 
 func (j *Job) read(read Read, then func(Answer)) {
 	read.Deadline, read.job, read.then = j.deadline, j, then
+	read.As, read.Timeout = j.root.as, cmp.Or(read.Timeout, j.root.patience)
 	j.waiting = append(j.waiting, &read)
 }
 

@@ -69,10 +69,10 @@ func (m *Machine) NeedsTest(name string, at Target, link Link, asked time.Time) 
 func (m *Machine) Needs(name string, link Link, asked time.Time) (task Task, needed bool) {
 	at := m.TargetOf(link)
 	if m.NeedsTest(name, at, link, asked) {
-		return Task{PoisonTest, name, at}, true
+		return Task{Kind: PoisonTest, Domain: name, At: at}, true
 	}
 	s := m.domain(name).apiserver(at)
-	return Task{Awaited, name, at}, s.condition != Diverged && !s.checked.After(link.Dialed())
+	return Task{Kind: Awaited, Domain: name, At: at}, s.condition != Diverged && !s.checked.After(link.Dialed())
 }
 
 // checkApiserver checks the storage behind one apiserver, unless that was done since the link, if any, was dialed.
@@ -100,10 +100,10 @@ func (m *Machine) apiserverTasks(d *domain) (tasks []Task) {
 		for i, url := range m.World.Ready() {
 			at := Target{Upstream: url}
 			if !m.current(d, d.apiserver(at), nil) {
-				tasks = append(tasks, Task{PoisonTest, d.Name, at})
+				tasks = append(tasks, Task{Kind: PoisonTest, Domain: d.Name, At: at})
 			}
 			if i > 0 || d.HasLost() {
-				tasks = append(tasks, Task{Background, d.Name, at})
+				tasks = append(tasks, Task{Kind: Background, Domain: d.Name, At: at})
 			}
 		}
 		return tasks
@@ -111,7 +111,7 @@ func (m *Machine) apiserverTasks(d *domain) (tasks []Task) {
 	// One poisoned link stays in use, to show whether its apiserver still runs. The others make way for new dials.
 	for _, s := range d.apiservers {
 		if s.shown() && len(tasks) == 0 {
-			tasks = append(tasks, Task{PoisonTest, d.Name, s.Target})
+			tasks = append(tasks, Task{Kind: PoisonTest, Domain: d.Name, At: s.Target})
 		} else if s.condition >= Poisoned {
 			m.output.Retire = append(m.output.Retire, s.Link)
 		}

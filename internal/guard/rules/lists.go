@@ -32,10 +32,11 @@ func (c *check) compareLists() {
 	}
 	if len(surprises) > 0 || len(c.Suspects) > 0 {
 		targets = c.m.peers(c.d, c.Link) // One apiserver may show what another hides.
-	} else if c.Kind != Background && (c.intact || c.depth == quick) {
+	} else if c.Kind != Background && c.Kind != Borrowed && (c.intact || c.depth == quick) {
 		return
 	}
 	collections := c.collections(surprises)
+	c.listsBegun = c.m.now
 	var failures []error
 	for _, at := range targets {
 		c.child(c.m.now.Add(patience), func(j *Job) {
@@ -64,7 +65,7 @@ func (c *check) compareLists() {
 func (c *check) ask(j *Job, read Read, then func(Answer)) {
 	read.Screen = c.d.Name
 	j.read(read, func(got Answer) {
-		if read.Ref.Name == "" && (got.Outcome == Unserved || got.Outcome == Broken) {
+		if read.Ref.Name == "" && (got.Outcome == Unserved || got.Outcome == Broken || got.Outcome == Errored && len(c.findings) > 0) {
 			known := c.m.faults[read.Ref.Resource]
 			known.unlisted = c.m.now
 			c.m.faults[read.Ref.Resource] = known
@@ -90,14 +91,14 @@ func (c *check) surprises() (picked []finding) {
 
 // collections returns the high waters to compare with lists: the highest, and those of whatever looks odd.
 func (c *check) collections(surprises []finding) (picked []ledger.HighWater) {
-	rights := c.m.World.Rights(c.At, List)
+	rights := c.m.World.Rights(c.At, List, c.root.as)
 	var highest ledger.HighWater
 	for _, name := range slices.SortedFunc(c.m.Inventory.Resources(), ledger.Resource.Compare) {
 		switch highWater := c.m.Inventory.HighWater(name); {
 		case highWater.Revision == 0:
 		case slices.ContainsFunc(c.Suspects, func(key ledger.Key) bool { return key.Resource == name }):
 			picked = append(picked, highWater)
-		case !c.readable(name) || len(rights(name)) == 0 || c.m.now.Sub(c.m.faults[name].unlisted) < faultRetry:
+		case !c.readable(name) || len(rights(name)) == 0 || c.m.now.Sub(c.m.faults[name].unlisted) < unlistedRetry:
 		case slices.ContainsFunc(surprises, func(f finding) bool { return f.Resource == name }):
 			picked = append(picked, highWater)
 		case highWater.Revision > highest.Revision:
@@ -128,7 +129,7 @@ func (c *check) followUp(j *Job, at Target, f finding) {
 	c.ask(j, Read{Verb: Get, Ref: f.Ref, At: at}, func(got Answer) {
 		j.fail(evidenceOf(c.judge(f.Record, got), f.Ref, f.Sighting, got))
 		// Storage that is not known to be kube-apiserver's may show each caller something else.
-		if c.d == c.m.core && f.State == ledger.Live && f.got.Outcome == Answered {
+		if c.d.builtIn() && f.State == ledger.Live && f.got.Outcome == Answered {
 			j.fail(evidenceOf(consistency.JudgeReturn(f.Sighting, f.got.Sighting, got.Sighting), f.Ref, got.Sighting, f.got))
 		}
 		c.round(j, Read{Verb: List, Ref: f.Ref, At: at}, []consistency.Sighting{got.Sighting})
@@ -139,7 +140,7 @@ func (c *check) followUp(j *Job, at Target, f finding) {
 func (c *check) round(j *Job, list Read, seen []consistency.Sighting) {
 	c.ask(j, list, func(listed Answer) {
 		// An aggregated API may hide from a list what it gives to a get.
-		if listed.Sighting == seen[len(seen)-1] || !listed.Exists() && c.d != c.m.core {
+		if listed.Sighting == seen[len(seen)-1] || !listed.Exists() && !c.d.builtIn() {
 			return
 		}
 		list.Like = &listed

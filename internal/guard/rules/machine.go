@@ -5,7 +5,10 @@
 //	domain.go, gate.go           a domain's states, and what requests see of them
 //	hold.go                      when a request waits for a check
 //	check.go, walk.go, lists.go  what a check reads
-//	incident.go, backend.go      what opens an incident, and in which domain
+//	broken.go, partly.go         what it does when one resource, or pawl's own credential, gets no answer
+//	task.go, budget.go           what runs in the background, and how much of it
+//	incident.go, late.go         what opens an incident, and what only looks like it
+//	backend.go, apart.go         which domain a resource is in
 //	journal.go                   the incidents, and the epochs that follow them
 //	poison.go, compare.go        when an apiserver is poisoned, and the reads that show it
 //	links.go                     which requests a link may carry
@@ -31,7 +34,7 @@ type World interface {
 	// Shared reports whether there is one address, behind which each link may lead to another apiserver.
 	Shared() bool
 	// Rights returns, for any resource, the namespaces in which some credential may be tried. "" stands for all.
-	Rights(at Target, verb Verb) func(ledger.Resource) map[string]bool
+	Rights(at Target, verb Verb, as As) func(ledger.Resource) map[string]bool
 	// Borrows reports whether a link takes only its callers' credentials.
 	Borrows(Link) bool
 }
@@ -57,6 +60,12 @@ type Machine struct {
 	cluster   consistency.Sighting // of kube-system
 	heartbeat ledger.Object        // its last acknowledged write
 	faults    map[ledger.Resource]fault
+	placings  map[ledger.Resource]placing
+	// latency is what a get took that was made to see whether storage answers.
+	latency time.Duration
+
+	runs   map[Task]*run
+	credit int // what is left of the Budget, or owed
 
 	passed, failed uint64 // checks
 
@@ -91,8 +100,9 @@ type Warning struct {
 // New returns a Machine that knows what a ledger stored. Storage may have changed since, so those domains are Suspect.
 func New(now time.Time, config Config, stored ledger.Summary) *Machine {
 	m := &Machine{
-		Config: config, now: now, gates: Gates{byName: map[string]*Gate{}}, published: Gates{byName: map[string]*Gate{}},
-		domains: map[string]*domain{}, faults: map[ledger.Resource]fault{}, changed: map[string]bool{}, cluster: stored.Cluster,
+		Config: config, now: now, cluster: stored.Cluster, domains: map[string]*domain{}, changed: map[string]bool{},
+		gates: Gates{byName: map[string]*Gate{}, apart: map[ledger.Resource]string{}}, published: Gates{byName: map[string]*Gate{}},
+		faults: map[ledger.Resource]fault{}, placings: map[ledger.Resource]placing{},
 	}
 	m.core, m.events = m.domain(ledger.CoreDomain), m.domain(ledger.EventsDomain)
 	for name, record := range stored.Domains {
@@ -100,9 +110,12 @@ func New(now time.Time, config Config, stored ledger.Summary) *Machine {
 	}
 	if stored.Heartbeat.Ref == config.Heartbeat {
 		m.heartbeat = stored.Heartbeat
-		m.core.Traffic.Show(m.heartbeat.Revision)
 	}
-	if m.cluster.Exists() || m.heartbeat.Exists() {
+	if m.heartbeat.Exists() {
+		m.beating().Traffic.Show(m.heartbeat.Revision)
+		m.suspect(m.beating())
+	}
+	if m.cluster.Exists() {
 		m.suspect(m.core)
 	}
 	for _, highWater := range stored.HighWaters {
@@ -126,7 +139,7 @@ func (m *Machine) Output() Output {
 	if m.output = (Output{}); len(m.changed) == 0 {
 		return output
 	}
-	gates := Gates{Generation: m.gates.Generation, byName: maps.Clone(m.published.byName)}
+	gates := Gates{Generation: m.gates.Generation, byName: maps.Clone(m.published.byName), apart: maps.Clone(m.gates.apart)}
 	for name := range m.changed {
 		if delete(gates.byName, name); m.domains[name] != nil {
 			gates.byName[name] = new(m.domains[name].Gate)
@@ -156,4 +169,10 @@ func (m *Machine) sorted() (domains []*domain) {
 		domains = append(domains, m.domains[name])
 	}
 	return domains
+}
+
+// resourcesOf returns the resources on record in a domain, in order.
+func (m *Machine) resourcesOf(d *domain) []ledger.Resource {
+	all := slices.SortedFunc(m.Inventory.Resources(), ledger.Resource.Compare)
+	return slices.DeleteFunc(all, func(r ledger.Resource) bool { return m.home(r) != d })
 }

@@ -40,6 +40,11 @@ type server struct {
 	// backlog is what its cache has yet to be sent, while it is stalled.
 	backlog       []change
 	stalled, down bool
+	// storage is set if its etcd member has a history of its own.
+	storage *state
+	// Until caughtUp, its quorum lists show trailing.
+	trailing state
+	caughtUp time.Time
 }
 
 type link struct {
@@ -62,12 +67,22 @@ type cluster struct {
 	// outcomes are those of the resources that do not answer, and backends those of the groups that are not local.
 	outcomes map[ledger.Resource]rules.Outcome
 	backends map[string]string
+	// history is storage's, since it was last compacted.
+	history map[consistency.Revision]state
+	// apart, if it has objects, is the Leases' own etcd.
+	apart state
+	// own is the outcome of every read with pawl's credential.
+	own rules.Outcome
+	// unready is set if every health check fails.
+	unready bool
+	// requests counts those that reach an apiserver.
+	requests int
 }
 
 func newCluster(urls ...string) *cluster {
 	c := &cluster{
 		now: time.Unix(1e9, 0), storage: state{objects: map[ledger.Key]consistency.Sighting{}},
-		outcomes: map[ledger.Resource]rules.Outcome{}, backends: map[string]string{},
+		outcomes: map[ledger.Resource]rules.Outcome{}, backends: map[string]string{}, history: map[consistency.Revision]state{},
 	}
 	c.write(rules.KubeSystem.Key)
 	for _, url := range urls {
@@ -77,9 +92,16 @@ func newCluster(urls ...string) *cluster {
 	return c
 }
 
+func (c *cluster) storageOf(resource ledger.Resource) *state {
+	if resource == rules.Leases && c.apart.objects != nil {
+		return &c.apart
+	}
+	return &c.storage
+}
+
 // write creates or updates an object.
 func (c *cluster) write(key ledger.Key) change {
-	uid := c.storage.objects[key].UID
+	uid := c.storageOf(key.Resource).objects[key].UID
 	if uid == "" {
 		c.uids++
 		uid = fmt.Sprint("uid-", c.uids)
@@ -88,8 +110,12 @@ func (c *cluster) write(key ledger.Key) change {
 }
 
 func (c *cluster) commit(key ledger.Key, uid string) change {
-	committed := change{key, consistency.Sighting{UID: uid, Revision: c.storage.revision + 1}}
-	c.storage.apply(committed)
+	storage := c.storageOf(key.Resource)
+	committed := change{key, consistency.Sighting{UID: uid, Revision: storage.revision + 1}}
+	if storage.apply(committed); storage == &c.apart {
+		return committed
+	}
+	c.history[committed.Revision] = storage.clone()
 	for _, s := range c.servers {
 		s.backlog = append(s.backlog, committed)
 		s.catchUp()
@@ -116,6 +142,7 @@ func (c *cluster) restart(s *server) {
 func (c *cluster) restore(bump consistency.Revision) {
 	c.storage = c.snapshot.clone()
 	c.storage.revision += bump
+	maps.DeleteFunc(c.history, func(r consistency.Revision, _ state) bool { return bump > 0 || r > c.storage.revision })
 	for _, s := range c.servers {
 		if bump > 0 {
 			s.cache, s.backlog = c.storage.clone(), nil
@@ -123,25 +150,49 @@ func (c *cluster) restore(bump consistency.Revision) {
 	}
 }
 
+// trail keeps a server's quorum lists as they are now, as a kine's are until it next polls its database.
+func (c *cluster) trail(s *server, pause time.Duration) {
+	if !c.now.Before(s.caughtUp) {
+		s.trailing, s.caughtUp = c.storage.clone(), c.now.Add(pause)
+	}
+}
+
 // lists returns where a quorum list comes from: the watch cache, unless that is behind.
 func (c *cluster) lists(s *server) state {
-	if s.cache.revision >= c.storage.revision {
+	if c.now.Before(s.caughtUp) {
+		return s.trailing
+	} else if s.cache.revision >= c.storage.revision {
 		return s.cache
 	}
 	return c.storage
 }
 
 func (c *cluster) answer(s *server, read rules.Read) rules.Answer {
-	if outcome := c.outcomes[read.Ref.Resource]; outcome != rules.Answered || s.down {
-		if s.down {
-			outcome = rules.Failed
-		}
-		return rules.Answer{Outcome: outcome, Err: errors.New([]string{"", "refused", "unserved", "broken", "failed", "throttled"}[outcome]), Link: s.link}
+	outcome := c.outcomes[read.Ref.Resource]
+	switch {
+	case s.down:
+		outcome = rules.Failed
+	case read.As.Resource.Name != "" && read.As.Resource != read.Ref.Resource && !read.Own:
+		return rules.Answer{Outcome: rules.Refused, Err: errors.New("refused")}
+	case read.Own || !read.As.Callers:
+		outcome = cmp.Or(c.own, outcome)
+	}
+	if _, kept := c.history[read.Exact]; read.Exact != 0 && !kept {
+		outcome = cmp.Or(outcome, rules.Broken)
+	}
+	if c.requests++; outcome != rules.Answered {
+		return rules.Answer{Outcome: outcome, Err: errors.New([]string{"", "refused", "unserved", "broken", "failed", "500", "throttled"}[outcome]), Link: s.link}
 	}
 	from, answer := c.storage, rules.Answer{Link: s.link}
 	switch {
 	case read.Backend:
 		return rules.Answer{Backend: cmp.Or(c.backends[read.Ref.Resource.Group], rules.LocalBackend)}
+	case c.storageOf(read.Ref.Resource) == &c.apart:
+		from = c.apart
+	case s.storage != nil:
+		from = *s.storage
+	case read.Exact != 0:
+		from = c.history[read.Exact]
 	case read.Cached:
 		from = s.cache
 	case read.Verb == rules.List:
@@ -149,6 +200,12 @@ func (c *cluster) answer(s *server, read rules.Read) rules.Answer {
 	}
 	if answer.Sighting = from.objects[read.Ref.Key]; read.Verb == rules.List {
 		answer.Listed = from.revision
+	}
+	if read.Whole {
+		answer.Names = map[ledger.Key]bool{}
+		for key := range from.objects {
+			answer.Names[key] = true
+		}
 	}
 	return answer
 }
@@ -159,7 +216,7 @@ func (c *cluster) server(url string) *server {
 
 func (c *cluster) Ready() (urls []string) {
 	for _, s := range c.servers {
-		if !s.down {
+		if !s.down && !c.unready {
 			urls = append(urls, s.url)
 		}
 	}
@@ -169,6 +226,11 @@ func (c *cluster) Ready() (urls []string) {
 func (c *cluster) Shared() bool            { return false }
 func (c *cluster) Borrows(rules.Link) bool { return false }
 
-func (c *cluster) Rights(rules.Target, rules.Verb) func(ledger.Resource) map[string]bool {
-	return func(r ledger.Resource) map[string]bool { return map[string]bool{"": c.outcomes[r] != rules.Refused} }
+func (c *cluster) Rights(_ rules.Target, _ rules.Verb, as rules.As) func(ledger.Resource) map[string]bool {
+	return func(r ledger.Resource) map[string]bool {
+		if c.outcomes[r] == rules.Refused || as.Resource.Name != "" && as.Resource != r {
+			return nil
+		}
+		return map[string]bool{"": true}
+	}
 }

@@ -50,6 +50,9 @@ func (p Policy) resyncs(domain string, covered Match) bool {
 			return false
 		}
 	}
+	if _, apart := ledger.ApartResource(domain); apart {
+		domain = ledger.CoreDomain
+	}
 	if resync, ok := p.groups[domain]; ok {
 		return resync
 	}

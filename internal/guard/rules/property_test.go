@@ -2,9 +2,11 @@ package rules_test
 
 import (
 	"flag"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -84,6 +86,10 @@ func TestAHistoryWithoutLossOpensNoIncident(t *testing.T) {
 			func() {
 				s.outcomes[s.anyResource()] = rules.Outcome(rapid.IntRange(0, int(rules.Throttled)).Draw(s.t, "outcome"))
 			},
+			func() {
+				s.own = rapid.SampledFrom([]rules.Outcome{rules.Answered, rules.Failed, rules.Throttled}).Draw(s.t, "own")
+			},
+			func() { s.request(rules.Request{Verb: rules.List, Resource: s.anyResource()}, true) },
 			func() { _ = s.list(s.anyResource(), s.anyServer()) },
 			func() { s.do(func(m *rules.Machine) { m.Trouble(s.anyResource(), "tenant") }) },
 			// A client can make anything look suspect.
@@ -92,13 +98,93 @@ func TestAHistoryWithoutLossOpensNoIncident(t *testing.T) {
 			},
 		)
 		clear(s.outcomes)
+		s.own = rules.Answered
 		for _, server := range s.servers {
 			server.down = false
 		}
-		if s.tick(); len(s.m.Incidents()) > 0 || s.gates.Named(ledger.CoreDomain).State != rules.Healthy {
-			s.fail("the core is not healthy")
-		}
+		s.wantHealthy()
 	})
+}
+
+func (s story) wantHealthy() {
+	s.tick()
+	s.tick() // The budget may have left the core out once.
+	if len(s.m.Incidents()) > 0 || s.gates.Named(ledger.CoreDomain).State != rules.Healthy {
+		s.fail("the core is not healthy")
+	}
+	for _, resource := range resources[:2] {
+		if s.gates.Of(resource).Home.Name != ledger.CoreDomain {
+			s.fail(resource.String() + " have left the core")
+		}
+	}
+}
+
+func TestLateListsOpenNoIncident(t *testing.T) {
+	tell(t, func(s story) {
+		s.shuffle(true)
+		s.some(s.change, s.change, s.tick, s.restartPawl,
+			func() {
+				s.trail(s.anyServer(), time.Duration(rapid.IntRange(1, 1800).Draw(s.t, "ms"))*time.Millisecond)
+			},
+			func() { _ = s.list(s.anyResource(), s.anyServer()) },
+		)
+		s.tick()
+		s.wantHealthy()
+	})
+}
+
+func TestARequestThatTheClusterWouldServeIsServed(t *testing.T) {
+	tell(t, func(s story) {
+		s.shuffle(true)
+		s.some(s.change, s.change, s.tick, s.restartPawl,
+			func() {
+				s.own = rapid.SampledFrom([]rules.Outcome{rules.Answered, rules.Refused, rules.Failed, rules.Throttled}).Draw(s.t, "own")
+			},
+			func() {
+				s.outcomes[resources[1]] = rapid.SampledFrom([]rules.Outcome{rules.Answered, rules.Failed, rules.Errored}).Draw(s.t, "pods")
+			},
+			func() {
+				s.request(rules.Request{Verb: rules.List, Resource: resources[0], Session: "operator"}, rapid.Bool().Draw(s.t, "first"))
+				if !strings.HasPrefix(s.log[len(s.log)-1], "operator is served") {
+					s.fail("it was not served")
+				}
+			},
+		)
+	})
+}
+
+func TestTheBackgroundKeepsToItsBudget(t *testing.T) {
+	const seconds = 60
+	for name, each := range map[string]func(d *driver, second int){
+		"mass deletions": func(d *driver, second int) {
+			for n := range 200 {
+				d.delete(ledger.Key{Resource: resources[0], Name: fmt.Sprint(second-2, "-", n)}, false)
+				d.writeSeen(ledger.Key{Resource: resources[0], Name: fmt.Sprint(second, "-", n)})
+			}
+		},
+		"many groups": func(d *driver, _ int) {
+			for n := range 100 {
+				resource := ledger.Resource{Group: fmt.Sprint(n, ".example.com"), Name: "widgets"}
+				d.backends[resource.Group] = "adapter"
+				d.writeSeen(ledger.Key{Resource: resource, Name: "a"})
+				d.gates.Of(resource).Home.Traffic.Use()
+			}
+		},
+	} {
+		d := newDriver("A", "B", "C")
+		for second := range seconds {
+			each(d, second)
+			d.tick()
+			clear(d.history)
+			if age := d.now.Sub(d.m.DomainStatus(ledger.CoreDomain).GetLastCheck().AsTime()); age > 2*rules.Interval {
+				t.Fatalf("%s: the core's last check is %s old", name, age)
+			}
+		}
+		// The last interval may end in debt.
+		if d.requests > (seconds+2)*rules.Budget {
+			t.Errorf("%s: %d requests in %d s", name, d.requests, seconds)
+		}
+	}
 }
 
 // rollBack makes a history, loses the end of it, and lets others write on.

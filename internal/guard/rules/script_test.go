@@ -58,14 +58,16 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		"write": d.writeSeen, "write-unseen": func(key ledger.Key) { d.write(key) },
 		"delete": func(key ledger.Key) { d.delete(key, true) }, "delete-unseen": func(key ledger.Key) { d.delete(key, false) },
 	}
-	outcomes := map[string]rules.Outcome{"mend": rules.Answered, "refuse": rules.Refused, "break": rules.Broken, "throttle": rules.Throttled}
+	outcomes := map[string]rules.Outcome{"mend": rules.Answered, "refuse": rules.Refused, "break": rules.Errored, "throttle": rules.Throttled}
 	if do := onKeys[command]; do != nil {
 		for _, key := range keysOf(args) {
 			do(key)
 		}
 		return
 	} else if outcome, ok := outcomes[command]; ok {
-		d.outcomes[resourceNamed(args[0])] = outcome
+		if d.outcomes[resourceNamed(args[0])] = outcome; args[0] == "pawl" {
+			d.own = outcome
+		}
 		return
 	}
 	switch command {
@@ -77,8 +79,23 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		d.restart(d.server(args[0]))
 	case "stop":
 		d.server(args[0]).down = true
+	case "unready":
+		d.unready = true
+	case "diverge":
+		d.server(args[0]).storage = new(d.storage.clone())
 	case "stall":
 		d.server(args[0]).stalled = true
+	case "trail":
+		pause, _ := time.ParseDuration(args[1])
+		d.trail(d.server(args[0]), pause)
+	case "split-leases":
+		d.apart.objects = map[ledger.Key]consistency.Sighting{}
+	case "wipe-leases":
+		d.apart = state{revision: 1, objects: map[ledger.Key]consistency.Sighting{}}
+	case "caveats":
+		for _, caveat := range d.m.Caveats() {
+			d.note("%s in %s", caveat.GetKind(), caveat.GetDomain())
+		}
 	case "backend":
 		d.backends[args[0]] = args[1]
 	case "wait":
@@ -109,7 +126,7 @@ func (d *driver) request(r rules.Request, first bool) {
 	for _, gate := range route.Gates() {
 		if hold, task := r.Hold(gate, first); hold != rules.NotHeld && route.Fence() == 0 {
 			d.note("%s waits before %s", r.Session, map[rules.Hold]string{rules.BeforeAnswer: "its answer", rules.BeforeSending: "it is sent"}[hold])
-			if d.noteFailure(d.perform(task, rules.Why{})) {
+			if d.noteFailure(d.await(r, task)) {
 				return
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/guard/inventory"
@@ -31,6 +32,11 @@ const (
 	Background
 	// PoisonTest finds an apiserver's Condition.
 	PoisonTest
+	// Narrow is a check of one resource with one caller's credential, and Borrowed one of all that any caller may read.
+	Narrow
+	Borrowed
+	// ApartTest finds whether a resource has an etcd of its own.
+	ApartTest
 )
 
 // A Task is something to find out. Equal tasks run one at a time, and all who ask meanwhile share the next.
@@ -38,6 +44,7 @@ type Task struct {
 	Kind   Kind
 	Domain string
 	At     Target
+	As     As
 }
 
 // Why is what those who asked for a task have seen.
@@ -46,11 +53,14 @@ type Why struct {
 	Suspects []ledger.Key
 	// Link gave that answer, or is the one that needs the task.
 	Link Link
+	// Verb and Ref are a read like that of a request which waits for a Narrow check.
+	Verb Verb
+	Ref  ledger.Ref
 }
 
 // Add adds another's reasons.
 func (w *Why) Add(other Why) {
-	w.Link = cmp.Or(other.Link, w.Link)
+	w.Link, w.Verb, w.Ref = cmp.Or(other.Link, w.Link), other.Verb, other.Ref
 	for _, key := range other.Suspects {
 		if (len(w.Suspects) < maxSuspects || key.Name == "") && !slices.Contains(w.Suspects, key) {
 			w.Suspects = append(w.Suspects, key)
@@ -61,13 +71,19 @@ func (w *Why) Add(other Why) {
 // Start begins a task.
 func (m *Machine) Start(task Task, why Why) *Job {
 	j, d := &Job{done: func(error) {}}, m.domain(task.Domain)
-	j.root = j
+	if j.root = j; m.runs[task] != nil && task.Kind != PoisonTest {
+		j.run, m.runs[task].cost = m.runs[task], 0
+	}
 	switch {
+	case task.Kind == ApartTest:
+		m.testApart(j)
+	case task.As.Callers:
+		m.checkAsCallers(j, d, task, why)
 	case task.Kind == PoisonTest:
 		m.testForPoison(j, d, task.At, why.Link)
 	case task.At != Target{}:
 		m.checkApiserver(j, d, task, why.Link)
-	case task.Kind == Background && d != m.core:
+	case task.Kind == Background && !d.builtIn():
 		m.locate(j, d)
 		j.then(func() {
 			if d.Backend != LocalBackend {
@@ -97,14 +113,21 @@ func (m *Machine) Tick(open map[ledger.Resource]Use) (tasks []Task) {
 	m.noteUse(open)
 	for _, d := range m.sorted() {
 		switch {
-		case d == m.events, d.Backend == LocalBackend && m.now.Sub(d.located) < locateInterval:
-		case d != m.core && m.now.Sub(d.used) > idleAfter:
+		case d == m.events, d.Backend == LocalBackend && strings.Contains(d.Name, ":"):
+		case d.Backend == LocalBackend && m.now.Sub(d.located) < locateInterval:
+		case d != m.core && d != m.beating() && m.now.Sub(d.used) > idleAfter:
 			m.suspect(d) // Nothing looks after it, so it is checked before it is next served.
 		default:
 			tasks = append(append(tasks, Task{Kind: Background, Domain: d.Name}), m.apiserverTasks(d)...)
+			if d.unanswered {
+				tasks = append(tasks, Task{Kind: Borrowed, Domain: d.Name, As: As{Callers: true}})
+			}
 		}
 	}
-	return tasks
+	if _, due := m.nextToPlace(); due {
+		tasks = append(tasks, Task{Kind: ApartTest, Domain: m.core.Name})
+	}
+	return m.afford(tasks)
 }
 
 func (m *Machine) noteUse(open map[ledger.Resource]Use) {
@@ -130,10 +153,17 @@ func (m *Machine) noteUse(open map[ledger.Resource]Use) {
 
 // prune forgets closed links, and the resources and groups of which nothing is left.
 func (m *Machine) prune() {
-	maps.DeleteFunc(m.faults, func(name ledger.Resource, _ fault) bool { return m.Inventory.HighWater(name).Resource != name })
+	gone := func(name ledger.Resource) bool {
+		return m.Inventory.HighWater(name).Resource != name && name != m.Heartbeat.Resource
+	}
+	maps.DeleteFunc(m.faults, func(name ledger.Resource, _ fault) bool { return gone(name) })
+	maps.DeleteFunc(m.placings, func(name ledger.Resource, _ placing) bool { return gone(name) })
 	recorded := map[string]bool{ledger.CoreDomain: true, ledger.EventsDomain: true}
 	for name := range m.Inventory.Resources() {
 		recorded[domainName(name.Group)] = true
+	}
+	for _, name := range m.gates.apart {
+		recorded[name] = true
 	}
 	for name, d := range m.domains {
 		d.apiservers = slices.DeleteFunc(d.apiservers, func(s *apiserver) bool { return s.Link != nil && s.Link.Closed() })

@@ -2,7 +2,9 @@ package rules
 
 import (
 	"iter"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/pawl-proxy/pawl/internal/guard/inventory"
 	"github.com/pawl-proxy/pawl/internal/ledger"
@@ -12,9 +14,15 @@ import (
 // snapshot, its loss looks like a deletion. So a check walks down the inventory until it finds an object intact that an
 // earlier check had covered.
 const (
-	// maxWalk bounds the gets of one check. The next check goes on where it stopped.
-	maxWalk  = 256
-	walkStep = 32
+	// maxWalk and maxRoutineWalk bound the gets of one check. The next check goes on where it stopped.
+	maxWalk, maxRoutineWalk = 256, 20
+	walkStep                = 8
+	// manyGone objects of one resource are worth a Whole list, which skips all that it lacks. The next such list of that
+	// resource waits for a time that grows with its size.
+	manyGone     = 4
+	pausePerName = 5 * time.Millisecond
+	// MaxNames is the longest Whole list.
+	MaxNames = 10_000
 	// maxScan bounds the search of one resource for objects that some credential may read.
 	maxScan = 1024
 )
@@ -22,7 +30,7 @@ const (
 // A quota is how many objects of each kind one step of a walk takes.
 type quota struct{ recent, covered, deleted int }
 
-var firstStep = [...]quota{quick: {2, 1, 1}, thorough: {4, 1, 1}, deep: {walkStep, 1, 4}}
+var firstStep = [...]quota{quick: {2, 1, 1}, thorough: {4, 1, 1}, deep: {32, 1, 4}}
 
 func (c *check) wasCovered(r inventory.Record) bool {
 	return r.State == ledger.Live && r.Seen.Before(c.covered) && !c.m.AlwaysRead(r.Key)
@@ -46,12 +54,56 @@ func (c *check) step(records []inventory.Record, taken map[ledger.Key]bool) {
 		c.examine(known)
 	}
 	c.then(func() {
-		if len(records) == 0 || c.intact || len(taken) >= maxWalk {
-			c.compareLists()
-		} else {
-			c.step(c.pick(quota{covered: min(2*len(taken), walkStep)}, taken), taken)
+		left := maxWalk - len(c.findings)
+		if c.depth < deep && (c.Kind == Background || c.Kind == Borrowed) {
+			left = maxRoutineWalk - len(c.findings)
 		}
+		if len(records) == 0 || c.intact || left <= 0 || len(taken)-len(c.gone) >= maxWalk {
+			c.compareLists()
+			return
+		}
+		c.skipGone(taken)
+		c.then(func() { c.step(c.pick(quota{covered: min(2*len(taken), walkStep, left)}, taken), taken) })
 	})
+}
+
+// skipGone lists the resources in which many objects are gone, so that a mass deletion costs one request.
+func (c *check) skipGone(taken map[ledger.Key]bool) {
+	gone := map[ledger.Resource][]finding{}
+	for _, f := range c.findings {
+		if f.State == ledger.Live && f.got.Outcome == Answered && !f.got.Exists() {
+			gone[f.Resource] = append(gone[f.Resource], f)
+		}
+	}
+	for _, resource := range slices.SortedFunc(maps.Keys(gone), ledger.Resource.Compare) {
+		// Storage that is not known to be kube-apiserver's may hide from a list what it gives to a get.
+		if len(gone[resource]) < manyGone || !c.d.builtIn() || slices.Contains(c.settled, resource) || c.m.now.Before(c.m.faults[resource].settled) {
+			continue
+		}
+		scope := gone[resource][0].Ref
+		if scope.Name = ""; slices.ContainsFunc(gone[resource], func(f finding) bool { return f.Namespace != scope.Namespace }) {
+			scope.Namespace = ""
+		}
+		c.settled = append(c.settled, resource)
+		c.read(Read{Verb: List, Ref: scope, Whole: true, At: c.At, Screen: c.d.Name, Timeout: longPatience}, func(got Answer) { c.skip(scope, got, taken) })
+	}
+}
+
+func (c *check) skip(scope ledger.Ref, got Answer, taken map[ledger.Key]bool) {
+	known, size := c.m.faults[scope.Resource], len(got.Names)
+	if got.Names == nil {
+		size = MaxNames
+	}
+	known.settled = c.m.now.Add(time.Duration(size) * pausePerName)
+	if c.m.faults[scope.Resource] = known; got.Names == nil {
+		return
+	}
+	for record := range c.m.Inventory.Newest(scope.Resource, true) {
+		within := scope.Namespace == "" || scope.Namespace == record.Namespace
+		if within && !taken[record.Key] && !got.Names[record.Key] && record.Seen.Before(c.begun) {
+			c.gone, taken[record.Key] = append(c.gone, record), true
+		}
+	}
 }
 
 // named returns the records that a check reads whatever their age.
@@ -64,7 +116,7 @@ func (c *check) named(taken map[ledger.Key]bool) (records []inventory.Record) {
 	if c.d == c.m.core && c.depth > quick {
 		take(inventory.Record{Object: ledger.Object{Ref: KubeSystem, Sighting: c.m.cluster}})
 	}
-	if c.d == c.m.core {
+	if c.m.heartbeat.Exists() && c.readable(c.m.Heartbeat.Resource) {
 		take(inventory.Record{Object: c.m.heartbeat})
 	}
 	for _, key := range c.Suspects {
@@ -76,7 +128,7 @@ func (c *check) named(taken map[ledger.Key]bool) (records []inventory.Record) {
 // pick returns the newest records that some credential may read, and that are not yet taken.
 func (c *check) pick(q quota, taken map[ledger.Key]bool) []inventory.Record {
 	var recent, covered, deleted []inventory.Record
-	rights := c.m.World.Rights(c.At, Get)
+	rights := c.m.World.Rights(c.At, Get, c.root.as)
 	for resource := range c.m.Inventory.Resources() {
 		namespaces, left := rights(resource), q
 		if len(namespaces) == 0 || !c.readable(resource) {
@@ -114,8 +166,10 @@ func untaken(records iter.Seq[inventory.Record], namespaces map[string]bool, tak
 	return func(yield func(inventory.Record) bool) {
 		scanned := 0
 		for known := range records {
-			skip := taken[known.Key] || !namespaces[""] && !namespaces[known.Namespace]
-			if scanned++; !skip && !yield(known) || scanned >= maxScan {
+			if taken[known.Key] {
+				continue
+			}
+			if scanned++; (namespaces[""] || namespaces[known.Namespace]) && !yield(known) || scanned >= maxScan {
 				return
 			}
 		}

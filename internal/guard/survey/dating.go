@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -18,8 +17,6 @@ import (
 )
 
 const (
-	// HeartbeatHolder marks the heartbeats that pawl wrote.
-	HeartbeatHolder = "pawl"
 	// maxDated is how many surviving objects a survey reads for the time of their last write.
 	maxDated       = 4
 	datingPatience = 2 * time.Second
@@ -49,18 +46,16 @@ func (s *Survey) heartbeatBounds(ctx context.Context) (bounds []ledger.Bound) {
 	if !s.Heartbeat.Exists() {
 		return nil
 	}
-	var lease coordinationv1.Lease
-	var renewed time.Time // Zero if the backup is older than the Lease.
-	got := s.get(ctx, s.Heartbeat.Ref, apiclient.Whole, &lease)
-	revision, _ := consistency.ParseRevision(lease.ResourceVersion)
-	switch spec := lease.Spec; {
+	var found Heartbeat
+	got := s.get(ctx, s.Heartbeat.Ref, apiclient.Whole, &found)
+	renewed := found.renewed() // Zero if the backup is older than the heartbeat.
+	switch {
 	case got.Outcome != rules.Answered:
 		return nil
-	case lease.UID == "":
-	case revision > s.Heartbeat.Revision || spec.RenewTime == nil || spec.HolderIdentity == nil || *spec.HolderIdentity != HeartbeatHolder:
+	case found.UID == "":
+	case found.Sighting().Revision > s.Heartbeat.Revision || renewed.IsZero():
 		return nil // Somebody else wrote it.
 	default:
-		renewed = spec.RenewTime.UTC()
 		bounds = append(bounds, ledger.Bound{Side: ledger.After, Time: renewed, Basis: "pawl wrote the last heartbeat that survived"})
 	}
 	if next, ok := rules.NextBeat(s.Beats, renewed); ok {

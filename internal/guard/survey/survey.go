@@ -19,6 +19,8 @@ const (
 	// A step is so many gets, a few at a time.
 	stepSize, concurrentGets = 64, 8
 	retryPause               = 250 * time.Millisecond
+	// maxFailures of one step in a row leave out the resources that alone fail.
+	maxFailures = 3
 	// enoughIntact objects in a row end a survey: what is older than all of them was in the snapshot.
 	enoughIntact = 1000
 	// missingMemory is how long an object that a check found missing may still turn out to be a rollback's loss.
@@ -35,6 +37,7 @@ type Survey struct {
 	records []inventory.Record
 	full    bool // the inventory was at its limit
 	unread  map[ledger.Resource]int
+	broken  map[ledger.Resource]bool
 }
 
 // A finding is a record and what a quorum get showed of it.
@@ -45,7 +48,7 @@ type finding struct {
 
 // New copies the records, which the next epoch will drop.
 func New(fence rules.Fence, from *inventory.Inventory, now time.Time, read Reader) *Survey {
-	s := &Survey{Fence: fence, read: read, full: from.Full(), unread: map[ledger.Resource]int{}}
+	s := &Survey{Fence: fence, read: read, full: from.Full(), unread: map[ledger.Resource]int{}, broken: map[ledger.Resource]bool{}}
 	for resource := range from.Resources() {
 		if fence.Resources(resource) {
 			s.records = slices.AppendSeq(slices.AppendSeq(s.records, from.Newest(resource, true)), from.Newest(resource, false))
@@ -63,15 +66,19 @@ func (s *Survey) Run(ctx context.Context) ledger.Incident {
 	defer cancel()
 	slices.SortFunc(s.records, inventory.NewestFirst)
 	var findings []finding
-	left, intact := s.records, 0
+	left, intact, failures := s.records, 0, 0
 	for len(left) > 0 && intact < enoughIntact && ctx.Err() == nil {
 		step := left[:min(len(left), stepSize)]
-		found, err := s.getAll(ctx, step)
-		if err != nil {
+		found, failed := s.getAll(ctx, step)
+		if len(failed) > 0 {
+			if failures++; failures >= maxFailures {
+				s.setAside(ctx, failed, len(found) > 0)
+			}
 			s.widen()
 			time.Sleep(retryPause)
 			continue
 		}
+		failures = 0
 		for _, f := range found {
 			if intact++; f.fate() != "" {
 				intact = 0
@@ -116,29 +123,47 @@ func (s *Survey) widen() {
 	s.At.Link = nil
 }
 
-// getAll gets records, in order. An error means that storage does not answer.
-func (s *Survey) getAll(ctx context.Context, records []inventory.Record) ([]finding, error) {
+// setAside takes resources to be broken if storage answers for another.
+func (s *Survey) setAside(ctx context.Context, failed []finding, othersAnswered bool) {
+	if othersAnswered || s.Resources(rules.KubeSystem.Resource) && s.get(ctx, rules.KubeSystem, "", nil).Outcome == rules.Answered {
+		for _, f := range failed {
+			// A throttled read says nothing of its resource.
+			s.broken[f.Resource] = f.got.Outcome != rules.Throttled
+		}
+	}
+}
+
+// getAll gets records, in order. Unless some have failed, it counts those that cannot be read.
+func (s *Survey) getAll(ctx context.Context, records []inventory.Record) (found, failed []finding) {
 	findings := make([]finding, len(records))
 	var group errgroup.Group
 	group.SetLimit(concurrentGets)
 	for i, known := range records {
-		group.Go(func() error {
-			if findings[i] = (finding{known, s.get(ctx, known.Ref, "", nil)}); findings[i].got.Outcome >= rules.Failed {
-				return findings[i].got.Err
-			}
-			return nil
-		})
+		if findings[i] = (finding{known, rules.Answer{Outcome: rules.Broken}}); !s.broken[known.Resource] {
+			group.Go(func() error {
+				findings[i].got = s.get(ctx, known.Ref, "", nil)
+				return nil
+			})
+		}
 	}
-	if err := group.Wait(); err != nil {
-		return nil, err
+	_ = group.Wait() // None returns an error.
+	var unread []finding
+	for _, f := range findings {
+		switch outcome := f.got.Outcome; {
+		case outcome >= rules.Failed:
+			failed = append(failed, f)
+		case outcome == rules.Refused, outcome == rules.Broken:
+			unread = append(unread, f)
+		default:
+			found = append(found, f)
+		}
 	}
-	return slices.DeleteFunc(findings, func(f finding) bool {
-		unread := f.got.Outcome == rules.Refused || f.got.Outcome == rules.Broken
-		if unread {
+	for _, f := range unread {
+		if len(failed) == 0 {
 			s.unread[f.Resource]++
 		}
-		return unread
-	}), nil
+	}
+	return found, failed
 }
 
 func (s *Survey) get(ctx context.Context, ref ledger.Ref, accept string, into any) rules.Answer {

@@ -1,0 +1,98 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
+)
+
+// A check is a task that a request waits for.
+type check struct {
+	task rules.Task
+	why  rules.Why
+	// turn is of the task or, if narrowed is set, of the Narrow check that stands in for it.
+	turn     *turn
+	narrowed bool
+}
+
+// start asks for a task.
+func (a *Admission) start(task rules.Task, why rules.Why) check {
+	if gate := a.g.gates.Load().Named(task.Domain); gate != nil && gate.State == rules.PartlyChecked && gate.MayNarrow(task) {
+		return check{task, why, a.askNarrow(task, why), true}
+	}
+	return check{task, why, a.g.ask(task, why), false}
+}
+
+func (a *Admission) askNarrow(task rules.Task, why rules.Why) *turn {
+	if why.Verb, why.Ref = rules.List, a.ref; a.ref.Name != "" && !a.request.ReadsCache() {
+		why.Verb = rules.Get
+	}
+	return a.g.ask(a.request.Narrowed(task, a.credential.Key()), why)
+}
+
+// await waits until a check, or the Narrow one that stands in for it, has passed. The error is for the client.
+func (a *Admission) await(ctx context.Context, c check) error {
+	mayNarrow := func() bool {
+		gate := a.g.gates.Load().Named(c.task.Domain)
+		return gate != nil && gate.MayNarrow(c.task) && ctx.Err() == nil
+	}
+	narrow := c.turn
+	if !c.narrowed {
+		if a.g.awaitWhileAnswered(ctx, c.turn) == nil {
+			return nil
+		} else if !mayNarrow() {
+			return forClient(c.turn.Wait(ctx), false)
+		}
+		narrow = a.askNarrow(c.task, c.why)
+	}
+	if err := narrow.Wait(ctx); !errors.Is(err, rules.ErrOwnAnswers) {
+		return forClient(err, true)
+	}
+	if !c.narrowed && c.turn.Wait(ctx) == nil {
+		return nil
+	}
+	err := a.g.ask(c.task, c.why).Wait(ctx)
+	if err != nil && c.task.At == (rules.Target{}) && mayNarrow() {
+		a.g.do(func(m *rules.Machine) { m.CheckPartly(c.task.Domain, err) })
+		return nil
+	}
+	return forClient(err, false)
+}
+
+// awaitWhileAnswered waits for a turn, but gives up once none of pawl's reads has been answered for a while.
+func (g *Guard) awaitWhileAnswered(ctx context.Context, t *turn) error {
+	for {
+		select {
+		case <-t.Done():
+			return t.Wait(ctx)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(rules.OwnPatience):
+		}
+		if time.Since(time.Unix(0, g.answered.Load())) > rules.OwnPatience {
+			return errUnanswered
+		}
+	}
+}
+
+// forClient passes on an apiserver's error only if it was for the client's own credential and resource.
+func forClient(err error, theirs bool) error {
+	switch answer, ok := errors.AsType[*apiclient.Error](err); {
+	case err == nil:
+		return nil
+	case !ok || !theirs:
+		return errUnanswered
+	case answer.Status.Code != 0:
+		return &apierrors.StatusError{ErrStatus: answer.Status}
+	case answer.Code == http.StatusTooManyRequests:
+		return apierrors.NewTooManyRequests("Too many requests, please try again later.", 1)
+	default:
+		return errUnanswered
+	}
+}
