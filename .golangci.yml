@@ -4,6 +4,7 @@ run:
   timeout: 15m
   build-tags:
     - clients
+    - kine
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -15,7 +15,7 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
 .PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api compat generate demo demo-up demo-rollback bench robustness soak drill
-.PHONY: programs test-clients conformance dist image
+.PHONY: programs test-kine test-clients conformance dist image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,6 +45,10 @@ test-versions: programs ## Run the guarantee, watch and rollback tests on old Ku
 	done
 	K8S=1.30 $(CLUSTER_TEST) -run='^Test(LiveWatch|Rollback|CacheStreamsSecrets)' ./test/e2e
 	K8S_UPGRADE_FROM=1.34 $(CLUSTER_TEST) -run='^TestLiveWatchThroughFaults$$/^rolling_restart$$' ./test/e2e
+
+test-kine: binaries programs ## Test on two kines and one Postgres (needs Postgres; the first time builds kine)
+	@go run ./test/binaries/prebuild kine >/dev/null
+	$(CLUSTER_TEST) -tags=kine -run='^TestKine' ./test/cluster ./test/e2e
 
 # The chart's tests run pawl in an empty chroot, which takes a static binary and so rules out the race detector.
 test-clients: binaries test/clients/javascript/node_modules ## Test the chart, the sidecar and real clients (see docs/deploying.md)
