@@ -109,5 +109,5 @@ func (m *Machine) noteFault(resource ledger.Resource, got Answer) Answer {
 // readable reports whether the check should read a resource.
 func (c *check) readable(resource ledger.Resource) bool {
 	broken := c.m.faults[resource].broken
-	return c.m.home(resource) == c.d && (broken.IsZero() || c.Kind == Narrow || c.Kind == Background && c.m.now.Sub(broken) > brokenRetry)
+	return c.m.home(resource) == c.d && (broken.IsZero() || c.Kind == Narrow || c.depth == deep || c.Kind == Background && c.m.now.Sub(broken) > brokenRetry)
 }

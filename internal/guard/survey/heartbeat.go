@@ -49,7 +49,7 @@ func (h Heartbeat) Sighting() consistency.Sighting {
 // IsPawls reports whether writing over a ConfigMap would lose nobody's data.
 func (h Heartbeat) IsPawls() bool {
 	_, renewed := h.Data[renewedKey]
-	return len(h.BinaryData) == 0 && (len(h.Data) == 0 || len(h.Data) == 1 && renewed)
+	return len(h.BinaryData) == 0 && (len(h.Data)+len(h.Annotations) == 0 || len(h.Data) == 1 && renewed)
 }
 
 // renewed is zero if somebody else wrote it.
