@@ -14,6 +14,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/internal/wire"
 	"github.com/pawl-proxy/pawl/test/cluster"
+	"github.com/pawl-proxy/pawl/test/pawltest"
 	"github.com/pawl-proxy/pawl/test/process"
 )
 
@@ -32,6 +33,18 @@ func (r *rig) startContender(ctx context.Context, c contender, program string, a
 		_, err := c.fetch(ctx, r.sample.get(wire.JSON))
 		return err
 	})
+}
+
+func (r *rig) startBaseline(ctx context.Context) (contender, error) {
+	if pawltest.Baseline() == "" || r.cluster == nil {
+		return contender{}, fmt.Errorf("an earlier build is %w: it needs PAWL_BASELINE_BINARY, and no -kubeconfig", errAbsent)
+	}
+	pawl, err := pawltest.Start(ctx, pawltest.Options{Upstreams: r.cluster.Endpoints(), Program: pawltest.Baseline()})
+	if err != nil {
+		return contender{}, err
+	}
+	r.closers = append(r.closers, func() { _ = pawl.Close() })
+	return contender{"baseline", pawl.Config(reader), []*process.Process{pawl.Process}}, nil
 }
 
 // startKubectlProxy has the advantage of serving plain HTTP. It lets only reads of pods through.

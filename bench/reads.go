@@ -16,7 +16,7 @@ func (r *rig) quietReads(ctx context.Context) error {
 	}
 	defer pawl.Close()
 	contenders := []contender{through, r.apiserver}
-	for _, start := range []func(context.Context) (contender, error){r.startReady, r.startKubectlProxy, r.startHAProxy} {
+	for _, start := range []func(context.Context) (contender, error){r.startBaseline, r.startReady, r.startKubectlProxy, r.startHAProxy} {
 		switch c, err := start(ctx); {
 		case errors.Is(err, errAbsent):
 			progress("%v", err)
@@ -31,6 +31,7 @@ func (r *rig) quietReads(ctx context.Context) error {
 			return err
 		}
 		r.report.atLeast(0.8, q.String()+": throughput against ready bytes", r.report.speedup("reads", q, "ready bytes"))
+		r.report.atLeast(1, q.String()+": throughput against the baseline", r.report.speedup("reads", q, "baseline"))
 	}
 	return nil
 }

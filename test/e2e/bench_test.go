@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/cluster"
+	"github.com/pawl-proxy/pawl/test/pawltest"
 	"github.com/pawl-proxy/pawl/test/process"
 )
 
@@ -56,6 +57,11 @@ func BenchmarkForwardedGet(b *testing.B) {
 	bare := &route{client: connect(b, startBareProxy(b, c, server), user)}
 	pawl := &route{client: connect(b, startPawl(b, []cluster.Endpoint{server}).Endpoint, user)}
 	routes, random := []*route{direct, bare, pawl}, rand.New(rand.NewPCG(1, 0))
+	if program := pawltest.Baseline(); program != "" {
+		earlier := pawltest.New(b, pawltest.Options{Upstreams: []cluster.Endpoint{server}, Program: program})
+		routes = append(routes, &route{client: connect(b, earlier.Endpoint, user)})
+	}
+	baseline := routes[len(routes)-1]
 	measure := func(rounds int) {
 		for range rounds {
 			random.Shuffle(len(routes), func(i, j int) { routes[i], routes[j] = routes[j], routes[i] })
@@ -81,4 +87,7 @@ func BenchmarkForwardedGet(b *testing.B) {
 	b.ReportMetric(median(bare), "bare-µs")
 	b.ReportMetric(median(pawl), "pawl-µs")
 	b.ReportMetric(median(pawl)/median(bare), "pawl/bare")
+	if baseline != pawl {
+		b.ReportMetric(median(pawl)/median(baseline), "pawl/baseline")
+	}
 }

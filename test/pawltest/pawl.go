@@ -37,6 +37,8 @@ type Options struct {
 	StateDir string
 	Flags    []string
 	Env      []string
+	// Program is by default Binary.
+	Program string
 }
 
 // Pawl is a "pawl serve" whose addresses and state outlive its restarts.
@@ -54,6 +56,9 @@ type Pawl struct {
 
 	dir, addr string
 }
+
+// Baseline is the path of an earlier build for benchmarks to measure too, or empty.
+func Baseline() string { return os.Getenv("PAWL_BASELINE_BINARY") }
 
 // Binary is the path of pawl.
 func Binary(ctx context.Context) (string, error) {
@@ -121,7 +126,7 @@ func (p *Pawl) Restart(ctx context.Context) error {
 	if err := os.RemoveAll(p.OwnerKubeconfig); err != nil {
 		return err
 	}
-	started, err := process.Start(p.logFile(), append([]string{promptExit}, p.Env...), program, args...)
+	started, err := process.Start(p.logFile(), append([]string{promptExit}, p.Env...), cmp.Or(p.Program, program), args...)
 	if err != nil {
 		return err
 	}
