@@ -16,11 +16,22 @@ import (
 // that info describes, selectors included. A verdict lasts for the
 // authorization TTL, counted from when it was asked for.
 func (r *Resolver) Allowed(ctx context.Context, credential Credential, info *request.RequestInfo) (bool, error) {
+	return r.allowed(ctx, credential, info, reviewTimeout)
+}
+
+// AllowedSoon is Allowed for a request that can do without the verdict. It fails if the review is slow.
+func (r *Resolver) AllowedSoon(ctx context.Context, credential Credential, info *request.RequestInfo) (bool, error) {
+	return r.allowed(ctx, credential, info, verdictPatience)
+}
+
+func (r *Resolver) allowed(ctx context.Context, credential Credential, info *request.RequestInfo, patience time.Duration) (bool, error) {
 	key := verdictKey(credential, info)
 	remembered, _ := r.verdicts.Get(key)
 	if allowed, ok := remembered.(bool); ok {
 		return allowed, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	return shared(ctx, &r.reviews, string(key[:]), func(ctx context.Context) (bool, error) {
 		asked := time.Now()
 		allowed, err := r.reviewAccess(ctx, credential, info)

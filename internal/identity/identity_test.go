@@ -203,3 +203,49 @@ func TestAVerdictIsForOneCredentialAndRequestAndLastsItsTTL(t *testing.T) {
 		}
 	})
 }
+
+// A slowReviewer answers after a wait, as from a full queue.
+type slowReviewer struct {
+	reviewer
+	wait time.Duration
+}
+
+func (f *slowReviewer) RoundTrip(req *http.Request) (*http.Response, error) {
+	time.Sleep(f.wait)
+	return f.reviewer.RoundTrip(req)
+}
+
+func TestAKnownCallerOutlastsAReviewThatFailsOrIsSlow(t *testing.T) {
+	for _, fault := range []slowReviewer{{reviewer{nameCode: 429}, 0}, {reviewer{nameCode: 500}, 0}, {reviewer{nameCode: 429}, 15 * time.Second}, {reviewer{nameCode: 401}, 0}} {
+		bubble.Test(t, func(t *testing.T) {
+			f := &slowReviewer{}
+			r := f.resolver()
+			r.options.Transport = func(Credential) http.RoundTripper { return f }
+			_, _ = r.Authenticate(t.Context(), r.ResolveToken("secret"))
+			time.Sleep(nameTTL + time.Second)
+
+			*f = fault
+			begun := time.Now()
+			caller, err := r.Authenticate(t.Context(), r.ResolveToken("secret"))
+			if known := fault.nameCode != 401; (caller.User == "operator") != known || (err == nil) != known || time.Since(begun) > namePatience {
+				t.Errorf("review %d: user %q after %s, error %v", fault.nameCode, caller.User, time.Since(begun), err)
+			}
+			time.Sleep(reviewTimeout)
+		})
+	}
+}
+
+func TestASlowVerdictIsNotWaitedForAndServesLaterRequests(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		f := &slowReviewer{reviewer{allow: func(authorizationv1.ResourceAttributes) bool { return true }}, 2 * verdictPatience}
+		r, list := f.resolver(), &request.RequestInfo{IsResourceRequest: true, Verb: "list", Resource: "pods"}
+		r.options.Transport = func(Credential) http.RoundTripper { return f }
+		if allowed, err := r.AllowedSoon(t.Context(), Own(), list); allowed || err == nil {
+			t.Errorf("before the answer: allowed %t, error %v", allowed, err)
+		}
+		time.Sleep(2 * verdictPatience)
+		if allowed, err := r.AllowedSoon(t.Context(), Own(), list); !allowed || f.reviews != 1 {
+			t.Errorf("after it: allowed %t by %d reviews, error %v", allowed, f.reviews, err)
+		}
+	})
+}

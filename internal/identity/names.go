@@ -19,7 +19,7 @@ const (
 	nameTTL = 10 * time.Minute
 	// namelessTTL is the same after a review that gave no name, which the next one may.
 	namelessTTL = 5 * time.Second
-	// formerTTL is how long a name stands in for a review that gives none.
+	// formerTTL is how long a name stands in for a review that gives none, or fails.
 	formerTTL = 24 * time.Hour
 
 	namelessPrefix = "credential:"
@@ -52,13 +52,29 @@ func (r *Resolver) review(ctx context.Context, credential Credential) (Caller, e
 		return caller, nil
 	}
 	key := credential.Key()
+	if _, known := r.former.Get(key); known {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, namePatience)
+		defer cancel()
+	}
 	origin, err := shared(ctx, &r.reviews, string(key[:]), func(ctx context.Context) (Origin, error) {
 		origin, err := r.reviewOrigin(ctx, credential)
+		if apierrors.IsUnauthorized(err) {
+			r.Forget(credential)
+		}
 		if err != nil {
 			return origin, err
 		}
 		return r.remember(key, origin), nil
 	})
+	if err != nil {
+		// A review that is throttled or slow says nothing of the request, which the apiserver will judge for itself.
+		if former, known := r.former.Get(key); known {
+			origin, _ = former.(Origin)
+			r.names.Add(key, origin, namelessTTL)
+			return named(credential, origin), nil
+		}
+	}
 	return named(credential, origin), err
 }
 

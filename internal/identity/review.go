@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	reviewTimeout  = 30 * time.Second
-	maxReviewBytes = 1 << 20
+	reviewTimeout = 30 * time.Second
+	// How long a request that can do without a review waits for it. The review goes on, for those that follow.
+	verdictPatience, namePatience = time.Second, 500 * time.Millisecond
+	maxReviewBytes                = 1 << 20
 )
 
 // post sends a review and reads the answer into it. A refusal is a *errors.StatusError.
