@@ -48,6 +48,9 @@ type storage struct {
 	changed  chan struct{}
 	refuse   int      // a status for every request
 	requests []string // their queries
+	// slow, if set, says how much longer a request takes, and late, if set, is the answer to every list.
+	slow func(query string) time.Duration
+	late []byte
 }
 
 func (s *storage) do(change func()) {
@@ -128,24 +131,35 @@ func (s *storage) list(e wire.Encoding, keep func(*corev1.Pod) bool) []byte {
 
 func (k Key) has(pod *corev1.Pod) bool { return k.Namespace == "" || pod.Namespace == k.Namespace }
 
-func (s *storage) Get(_ context.Context, key Key, _, query, _ string) (*Response, error) {
+func (s *storage) Get(ctx context.Context, key Key, _, query, _ string) (*Response, error) {
 	w, e := httptest.NewRecorder(), key.Encoding
 	w.Header().Set("Content-Type", e.ContentType())
 	w.Header().Add("Warning", `299 - "old"`)
 	var refuse int
+	var late []byte
+	takes := listTakes
 	s.do(func() {
 		option, _, _ := strings.Cut(query, "&")
 		s.requests, refuse = append(s.requests, option), s.refuse
+		if late = s.late; s.slow != nil {
+			takes += s.slow(query)
+		}
 	})
 	switch {
 	case refuse != 0:
 		w.WriteHeader(refuse)
 	case strings.HasPrefix(query, "watch"):
 		_, _ = w.Write(s.shortWatch(key, query))
+	case late != nil:
+		_, _ = w.Write(late)
 	default:
 		_, _ = w.Write(s.list(e, func(pod *corev1.Pod) bool { return query == "" && key.has(pod) }))
 	}
-	time.Sleep(listTakes)
+	select {
+	case <-time.After(takes):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	answer := &upstream.Response{Response: w.Result()}
 	if err := apiclient.ErrorOf(answer); err != nil {
 		return nil, err

@@ -14,7 +14,7 @@ import (
 
 // getJSON decodes one object.
 func (c *Collection) getJSON(ctx context.Context, key Key, name, accept string, into any) error {
-	response, err := c.cache.config.Source.Get(ctx, key, name, "", accept)
+	response, err := c.ask(ctx, key, name, "", accept)
 	if err != nil {
 		return explain(err, "get", key)
 	}
@@ -40,10 +40,9 @@ type listing struct {
 	warnings []string
 }
 
-// list makes a quorum list and passes each item to each. It fails if storage is behind the cache.
-func (c *Collection) list(ctx context.Context, query, accept string, each func(wire.Item) error) (listing, error) {
-	shown := c.snapshot.Load()
-	response, err := c.cache.config.Source.Get(ctx, c.key, "", query, accept)
+// list makes a quorum list and passes each item to each. It fails if storage is below a revision that the cache has had.
+func (c *Collection) list(ctx context.Context, least consistency.Revision, query, accept string, each func(wire.Item) error) (listing, error) {
+	response, err := c.ask(ctx, c.key, "", query, accept)
 	if err != nil {
 		return listing{}, explain(err, "list", c.key)
 	}
@@ -59,9 +58,9 @@ func (c *Collection) list(ctx context.Context, query, accept string, each func(w
 	if !ordered || revision == 0 {
 		return listing{}, errUnordered
 	}
-	err = response.Listed(revision)
-	if shown != nil && revision < shown.revision {
-		return listing{}, fmt.Errorf("%w: at revision %d, not %d", errWentBack, revision, shown.revision)
+	err = c.orStall(ctx, nil, func() error { return response.Listed(revision) })
+	if revision < least {
+		return listing{}, wentBackError{listed: revision, cached: least, mayBeLate: err == nil}
 	}
 	return listing{revision: revision, format: items.Format(), warnings: response.Header.Values("Warning")}, err
 }

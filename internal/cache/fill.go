@@ -24,7 +24,7 @@ func (p *prover) fill(ctx context.Context) (err error) {
 		}
 	}
 	objects := newStore()
-	listed, err := p.list(ctx, "", p.key.Encoding.ContentType(), func(item wire.Item) error { return p.load(objects, item) })
+	listed, err := p.list(ctx, 0, "", p.key.Encoding.ContentType(), func(item wire.Item) error { return p.load(objects, item) })
 	if err != nil {
 		return err
 	}

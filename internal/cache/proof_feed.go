@@ -15,7 +15,8 @@ import (
 
 const (
 	// small is the number of objects up to which a reference list costs no more than any other request.
-	small = 250
+	small   = 250
+	oneItem = "limit=1"
 	// bookmarkSeconds is the shortest watch that gets a bookmark: one comes 2 s before the timeout.
 	bookmarkSeconds = 3
 	bookmarkWait    = 2100 * time.Millisecond
@@ -38,7 +39,7 @@ func (p *prover) byFeed(ctx context.Context, urgent bool) (proof Proof, ok bool,
 	if !busy && !p.still && !mayWatch {
 		return Proof{}, false, nil
 	}
-	listed, err := p.list(ctx, "limit=1", acceptMetadataList, func(wire.Item) error { return nil })
+	listed, err := p.listOne(ctx, shown.revision)
 	if err != nil {
 		return Proof{}, false, err
 	}
@@ -51,6 +52,11 @@ func (p *prover) byFeed(ctx context.Context, urgent bool) (proof Proof, ok bool,
 		// An apiserver sends no bookmark at the revision of a watch's last event.
 		mayWatch && listed.revision > p.position().revision && p.byBookmark(ctx, listed.revision)
 	return Proof{Kind: provedByFeed, Revision: listed.revision}, ok, nil
+}
+
+// listOne makes the cheapest list that shows storage's revision.
+func (c *Collection) listOne(ctx context.Context, least consistency.Revision) (listing, error) {
+	return c.list(ctx, least, oneItem, acceptMetadataList, func(wire.Item) error { return nil })
 }
 
 // completeAt reports whether readers see every event up to a revision. The caller holds mu.

@@ -16,9 +16,18 @@ const acceptMetadataList = "application/vnd.kubernetes.protobuf;as=PartialObject
 
 // byReference compares the cache with one quorum list, by key, UID and revision.
 func (p *prover) byReference(ctx context.Context) (Proof, error) {
-	begun, shown := time.Now(), p.snapshot.Load()
+	shown := p.snapshot.Load()
+	if shown == nil {
+		return Proof{}, context.Canceled // The collection has ended.
+	}
+	return p.byReferenceFrom(ctx, shown.revision)
+}
+
+// byReferenceFrom takes a list at any revision from the given one on.
+func (p *prover) byReferenceFrom(ctx context.Context, least consistency.Revision) (Proof, error) {
+	begun := time.Now()
 	var reference digest
-	listed, err := p.list(ctx, "", acceptMetadataList, func(item wire.Item) error {
+	listed, err := p.list(ctx, least, "", acceptMetadataList, func(item wire.Item) error {
 		revision, _ := consistency.ParseRevision(item.ResourceVersion)
 		reference += digestOf(keyOf(item.Namespace, item.Name), item.UID, revision)
 		return nil
@@ -27,7 +36,7 @@ func (p *prover) byReference(ctx context.Context) (Proof, error) {
 	if err != nil {
 		return Proof{}, err
 	}
-	p.referenceCost, p.still = time.Since(begun), shown != nil && listed.revision == shown.revision
+	p.referenceCost, p.still = time.Since(begun), listed.revision == least
 
 	var mismatch error
 	decided := func() (done bool) {

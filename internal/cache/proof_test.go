@@ -184,7 +184,7 @@ func TestStorageThatWentBackEndsTheCollectionAndLeavesCopies(t *testing.T) {
 			equal(t, true, bytes.Contains(copies[0].Object(), []byte("precious")))
 			equal(t, 0, len(r.Copies(func(schema.GroupResource) bool { return false })))
 
-			time.Sleep(endedKept + time.Second)
+			time.Sleep(lateFor + endedKept + 2*time.Second)
 			equal(t, 0, r.Status().Memory)
 		})
 	}

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -37,6 +38,8 @@ type proving struct {
 	failed time.Time // when the latest attempt that failed began
 	// behind is set while the feed is late with what storage holds. Readers do not wait then.
 	behind bool
+	// stalled is set once a request of pawl's own has been kept waiting, until one is served. Nor do they wait then.
+	stalled bool
 	// cheap is set if the last proof needed no list of the whole collection.
 	cheap      bool
 	witnessErr error
@@ -122,6 +125,9 @@ func (p *prover) attempt(ctx context.Context, prove method) error {
 	}
 	if err == nil {
 		proof, err = prove(ctx, urgent)
+	}
+	if wentBack, ok := errors.AsType[wentBackError](err); ok && wentBack.mayBeLate {
+		proof, err = p.afterLateList(ctx, wentBack)
 	}
 	if endsCollection(err) {
 		return err

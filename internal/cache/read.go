@@ -162,11 +162,11 @@ func (c *Collection) wait(ctx context.Context, need Need) (shown *snapshot) {
 			return true
 		}
 		if shown == nil {
-			return false
+			return c.proving.stalled
 		}
-		c.want(need.Arrived, true)
+		c.want(need.Arrived, !c.proving.stalled)
 		// If even a new proof falls short, storage is below the revision asked for.
-		return shown.proof.Begun.After(need.Arrived)
+		return c.proving.stalled || shown.proof.Begun.After(need.Arrived)
 	})
 	if !met() {
 		return nil

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/url"
 	"path"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -22,6 +23,11 @@ import (
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
+
+// openTimeout is how long the cache's watchers wait for its feed to open. Then they go on with their own credentials.
+const openTimeout = 5 * time.Second
+
+var errNotOpened = errors.New("no apiserver started the watch in time")
 
 // What a client reads from the cache is recorded as committed, so none of it may be lost history.
 var errTainted = errors.New("the apiserver that answers may hold a lost history")
@@ -90,7 +96,11 @@ func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revi
 	}
 	defer admission.Close()
 	req := s.client(admission).Request(nil, key.Encoding.ContentType())
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	slow := time.AfterFunc(openTimeout, func() { cancel(errNotOpened) })
 	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: key.Scope(), Header: req.Header, Credential: req.Credential, Vet: req.Vet}, from)
+	slow.Stop()
 	if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
 		_ = refusal.Body.Close()
 		return apierrors.NewGenericServerResponse(refusal.StatusCode, "watch", key.Resource.GroupResource(), "", "", 0, false)

@@ -1,0 +1,69 @@
+package cache
+
+import (
+	"context"
+	"time"
+)
+
+// Readers wait for a fill or a proof only while pawl's own requests are being served. Its credential may be throttled
+// while theirs is not.
+
+// stallAfter is how long a request may go unanswered. Halfway there, a whole list gets a small one beside it.
+const stallAfter = time.Second
+
+// ask is Source.Get for a request that readers may be waiting for.
+func (c *Collection) ask(ctx context.Context, key Key, name, query, accept string) (response *Response, err error) {
+	var excused func(context.Context) bool
+	if name == "" && query == "" {
+		excused = c.servedPromptly
+	}
+	err = c.orStall(ctx, excused, func() (err error) {
+		response, err = c.cache.config.Source.Get(ctx, key, name, query, accept)
+		return err
+	})
+	return response, err
+}
+
+// servedPromptly reports whether a one-item list is. If so a whole list is slow for its size, as the readers' own would be.
+func (c *Collection) servedPromptly(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, stallAfter/2)
+	defer cancel()
+	response, err := c.cache.config.Source.Get(ctx, c.key, "", oneItem, acceptMetadataList)
+	if err == nil {
+		_ = response.Body.Close()
+	}
+	return err == nil
+}
+
+// orStall runs work, and sends the readers away if that is slow and not excused. excused may be nil.
+func (c *Collection) orStall(ctx context.Context, excused func(context.Context) bool, work func() error) error {
+	working, done := context.WithCancel(ctx)
+	judged := make(chan struct{})
+	patience := stallAfter
+	if excused != nil {
+		patience /= 2
+	}
+	slow := time.AfterFunc(patience, func() {
+		defer close(judged)
+		if (excused == nil || !excused(working)) && working.Err() == nil {
+			c.setStalled(true)
+		}
+	})
+	err := work()
+	if done(); !slow.Stop() {
+		<-judged
+	}
+	if err == nil {
+		c.setStalled(false)
+	}
+	return err
+}
+
+func (c *Collection) setStalled(stalled bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.proving.stalled != stalled {
+		c.proving.stalled = stalled
+		c.notify()
+	}
+}
