@@ -35,10 +35,11 @@ func (x *exchange) cached() (*cache.Collection, *cache.Request) {
 // read is forwarded, so that a refusal is the apiserver's own.
 func (x *exchange) mayAnswer() bool {
 	// Only an apiserver's audit log can name both sides of an impersonation.
-	if x.session == nil || x.h.Audit != nil && x.r.Header.Get("Impersonate-User") != "" {
+	if x.session == nil || x.unreviewed || x.h.Audit != nil && x.r.Header.Get("Impersonate-User") != "" {
 		return false
 	}
-	allowed, err := x.h.Identities.Allowed(x.ctx, x.caller.Credential, x.info)
+	allowed, err := x.h.Identities.AllowedSoon(x.ctx, x.caller.Credential, x.info)
+	x.unreviewed = err != nil
 	return allowed && err == nil
 }
 
@@ -149,6 +150,10 @@ func (x *exchange) shareList(req *upstream.Request, fetch cache.Fetch) (*upstrea
 	list := strings.Join([]string{
 		req.URL.RequestURI(), req.Header.Get("Accept"), req.Header.Get("Accept-Encoding"), strconv.FormatBool(cache.Indented(x.r)),
 	}, "\n")
+	if x.h.Lists.Waits(x.caller.User, x.scope()) {
+		// Whoever shared this request would wait behind the caller's crowd.
+		list += "\n" + x.caller.User
+	}
 	resp, borrowed, err := x.h.Cache.Share(x.ctx, list, x.mayAnswer, fetch)
 	if borrowed && (req.Vet(x.ctx, resp.Link) != nil || !x.audit("shared", resp.Header)) {
 		_ = resp.Body.Close()

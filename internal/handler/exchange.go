@@ -95,6 +95,8 @@ type exchange struct {
 	need  consistency.Requirement
 	// quorum is set if the read, as it goes upstream, is a quorum read.
 	quorum bool
+	// unreviewed is set once the review that would let pawl answer in the apiserver's place has failed.
+	unreviewed bool
 	// retried is set once a watch has been started a second time.
 	retried bool
 }

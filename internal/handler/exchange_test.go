@@ -66,8 +66,17 @@ func TestAnUpgradedReadKeepsItsShape(t *testing.T) {
 		"resourceVersion=7&resourceVersionMatch=NotOlderThan&limit=500": "limit=500",
 		"resourceVersion=7&resourceVersion=0&future=x":                  "future=x",
 	} {
-		if got := upgraded(&url.URL{RawQuery: asked}).RawQuery; got != want {
+		if got := upgraded(&url.URL{RawQuery: asked}, pods).RawQuery; got != want {
 			t.Errorf("%s becomes %q, want %q", asked, got, want)
+		}
+	}
+}
+
+func TestAnUpgradedListOfEventsKeepsItsLimit(t *testing.T) {
+	for _, path := range []string{"/api/v1/events", "/apis/events.k8s.io/v1/events"} {
+		x, _ := exchangeOf(t, "GET "+path+"?resourceVersion=0&limit=5")
+		if got := upgraded(x.r.URL, x.resource).RawQuery; got != "limit=5" {
+			t.Errorf("the query of %s becomes %q", path, got)
 		}
 	}
 }

@@ -5,7 +5,7 @@
 //	limit     handler            whether there is room for it
 //	fence     fence, process     whether the guard admits it, and which process it is from
 //	plan      read               how fresh the answer must be
-//	answer    read, list, cache; watch, opening, watcher; write, intent; forward
+//	answer    read, behind, list, cache; watch, opening, watcher; write, intent; forward
 //	record    record             what the answer teaches, before the client can have it
 //
 // A client gets a whole and fresh answer, a Status, or a broken stream: never a short or stale 200. In observe mode
@@ -66,6 +66,7 @@ type Handler struct {
 	streams     sync.Map     // the *exchange of each open request that does not end by itself: watches, logs and tunnels
 	drainPeriod atomic.Int64 // above 0 once shutdown has begun
 	auditFailed atomic.Int64 // the minute in which the audit log's failure was last logged
+	lastLate    atomic.Int64 // Unix time of the latest quorum list that was below its floor
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -91,7 +91,7 @@ func (x *exchange) tryWatch() (*upstream.Response, error) {
 	case resp.Encoding() == wire.Unknown:
 		req := x.watchRequest()
 		if x.options.opensWithState() && x.options.SendInitialEvents == nil {
-			req.URL, x.outcome.Served = upgraded(req.URL), report.Upgraded
+			req.URL, x.outcome.Served = upgraded(req.URL, x.resource), report.Upgraded
 		}
 		return nil, x.relayStream(req)
 	default:
@@ -164,7 +164,7 @@ func (w *watcher) sendOpening(resp *upstream.Response) (consistency.Revision, er
 	}
 	end := wire.Event{
 		Type: watch.Bookmark, Meta: wire.Meta{ResourceVersion: revision.String()},
-		Object: wire.Bookmark(w.encoding, scan.list.Head().ItemType(), revision.String(), true),
+		Object: wire.Bookmark(w.encoding, x.bookmarkType(scan.list), revision.String(), true),
 	}
 	return revision, errors.Join(w.send(eventShown, end), w.flush())
 }

@@ -7,8 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
 // options are the options of a get, a list or a watch, as the apiserver reads them.
@@ -69,10 +72,11 @@ func (o *options) opensWithState() bool {
 }
 
 // upgraded returns a read's URL as a quorum read that keeps the shape the client expects.
-func upgraded(asked *url.URL) *url.URL {
+func upgraded(asked *url.URL, resource schema.GroupResource) *url.URL {
 	query := asked.Query()
-	if query.Get("resourceVersion") == "0" {
+	if query.Get("resourceVersion") == "0" && !rules.IsEvents(ledger.ResourceOf(resource)) {
 		// Revision 0 ignores limit and a quorum list does not: keeping it would page a client that expects everything.
+		// It is the watch cache that ignores it, and Events have none.
 		query.Del("limit")
 	}
 	query.Del("resourceVersion")

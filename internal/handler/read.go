@@ -3,11 +3,8 @@ package handler
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"net/http"
-
-	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/report"
@@ -45,7 +42,9 @@ func (x *exchange) upgrade() {
 // read serves a get or a list.
 func (x *exchange) read() error {
 	if x.plan(); x.observe || x.need.Source == consistency.AsAsked {
-		return x.forwardRead()
+		req := x.readRequest()
+		req.MayWait = x.options.asked > x.seen.Floor && (x.observe || x.storageIsBelowAsked())
+		return x.forwardRead(req)
 	}
 	if collection, req := x.cached(); collection != nil {
 		if answered, err := x.readCached(collection, req); answered {
@@ -59,52 +58,12 @@ func (x *exchange) read() error {
 		}
 	}
 	x.upgrade()
-	return x.forwardRead()
-}
-
-// refuseTooLarge answers a read of a revision that storage has not reached, which a quorum read would not honour.
-func (x *exchange) refuseTooLarge() (answered bool, err error) {
-	if stored, known := x.storedRevision(); known && stored >= x.options.asked {
-		return false, nil
-	}
-	// The apiserver waits for the revision, and words the refusal. Any other answer is its watch cache's, which
-	// may hold a lost history. The guard does not keep a get from such an apiserver, so that answer is dropped.
-	resp, err := x.h.Upstreams.Read(x.ctx, x.readRequest())
-	if err != nil {
-		return true, err
-	}
-	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound {
-		_ = x.recordStatus(resp) // A refusal shows nothing to confirm.
-		return true, x.relay(resp)
-	}
-	_ = resp.Body.Close()
-	if stored, known := x.storedRevision(); known && stored < x.options.asked {
-		return true, x.tooLarge(stored)
-	}
-	return false, nil
-}
-
-// tooLarge is the apiserver's error for a revision that storage has not reached.
-func (x *exchange) tooLarge(stored consistency.Revision) error {
-	return storage.NewTooLargeResourceVersionError(uint64(x.options.asked), uint64(stored), 1)
-}
-
-// storedRevision asks storage for its revision. That takes the right to list.
-func (x *exchange) storedRevision() (_ consistency.Revision, known bool) {
-	req := x.scope().RevisionList(x.caller.Credential)
-	req.Vet = x.admission.Vet
-	resp, err := x.h.Upstreams.Read(x.ctx, req)
-	if err != nil {
-		return 0, false
-	}
-	defer resp.Body.Close()
-	stored, err := resp.ListRevision()
-	return stored, err == nil
+	return x.forwardRead(x.readRequest())
 }
 
 // forwardRead sends a get or a list upstream, and the answer to the client.
-func (x *exchange) forwardRead() error {
-	resp, err := x.fetch(x.readRequest())
+func (x *exchange) forwardRead(req *upstream.Request) error {
+	resp, err := x.fetch(req)
 	if err != nil {
 		return err
 	}
@@ -132,34 +91,34 @@ func (x *exchange) forwardRead() error {
 func (x *exchange) readRequest() *upstream.Request {
 	req := x.request()
 	if x.outcome.Served == report.Upgraded {
-		req.URL = upgraded(req.URL)
+		req.URL = upgraded(req.URL, x.resource)
 	}
-	if x.kind == kindGet {
+	if req.Stored = x.quorum; x.kind == kindGet {
 		req.Peek = wire.MaxObjectSize
 		return req
 	}
 	req.Peek, req.Scout = listPeek, x.scope().RevisionList(x.caller.Credential).URL
-	if x.quorum && !x.observe {
-		req.Accept = func(resp *upstream.Response) error {
-			if revision, err := resp.ListRevision(); err == nil {
-				return x.refuseBelowFloor(revision)
-			}
-			return nil
-		}
-	}
 	return req
 }
 
-// fetch sends a read upstream. A list that pawl made more expensive waits its turn.
+// fetch sends a read upstream.
 func (x *exchange) fetch(req *upstream.Request) (*upstream.Response, error) {
 	if x.kind == kindGet || !x.quorum || x.observe {
 		return x.h.Upstreams.Read(x.ctx, req)
 	}
+	if err := x.awaitLateStorage(); err != nil {
+		return nil, err
+	}
+	return x.listUntilCaughtUp(req, x.fetchList)
+}
+
+// fetchList sends a quorum list upstream. One that pawl made more expensive waits its turn.
+func (x *exchange) fetchList(req *upstream.Request) (*upstream.Response, error) {
 	capped := x.outcome.Served == report.Upgraded && x.resource != leases
 	return x.shareList(req, func(ctx context.Context) (*upstream.Response, error) {
 		if capped {
 			// By the time the answer starts, etcd has done its work.
-			release, err := x.h.Lists.Acquire(ctx, req.Resource)
+			release, err := x.h.Lists.Acquire(ctx, x.caller.User, x.scope())
 			if err != nil {
 				return nil, err
 			}
@@ -169,19 +128,10 @@ func (x *exchange) fetch(req *upstream.Request) (*upstream.Response, error) {
 	})
 }
 
-// refuseBelowFloor refuses a quorum list that is below the floor. Healthy storage cannot give one.
-func (x *exchange) refuseBelowFloor(revision consistency.Revision) error {
-	if revision >= x.seen.Floor || !x.admission.WentBack(x.ctx, revision) {
-		return nil
-	}
-	return wire.Retryable(fmt.Sprintf("storage answered at revision %d, below %d, which this client has already seen", revision, x.seen.Floor))
-}
-
 // recordStatus records what an answer's status code teaches. It comes before anything that its body does.
 func (x *exchange) recordStatus(resp *upstream.Response) error {
 	switch code := resp.StatusCode; {
-	case code == http.StatusGone, code == http.StatusGatewayTimeout,
-		code == http.StatusInternalServerError && bytes.Contains(resp.Head, []byte("etcdserver")):
+	case code == http.StatusGone, code == http.StatusGatewayTimeout:
 		return x.record(fact{kind: maybeRestored})
 	case code == http.StatusNotFound && x.kind == kindGet:
 		return x.record(fact{kind: objectAbsent})

@@ -13,9 +13,13 @@ import (
 // All returns the upstreams, ready or not.
 func (p *Pool) All() []*Upstream { return slices.Clone(p.upstreams) }
 
-// Ready returns the upstreams that passed their latest health check.
+// Ready returns the upstreams that passed their latest /readyz. If none did, it returns those that serve all the same
+// and are not starting.
 func (p *Pool) Ready() []*Upstream {
-	return slices.DeleteFunc(slices.Clone(p.upstreams), func(u *Upstream) bool { return !u.latestHealth().ready })
+	if ready := slices.DeleteFunc(p.All(), func(u *Upstream) bool { return !u.latestHealth().ready }); len(ready) > 0 {
+		return ready
+	}
+	return slices.DeleteFunc(p.All(), func(u *Upstream) bool { return !u.latestHealth().started })
 }
 
 // Link returns a link to the upstream that carries req, for Ask. It dials if there is none.
@@ -51,7 +55,7 @@ func (l *Link) CanAsk(credential identity.Credential) bool {
 	return credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback()
 }
 
-// Ask sends a request over this link and no other, once, without Vet or Accept. It fails at once if the link is closed
+// Ask sends a request over this link and no other, once, without Vet. It fails at once if the link is closed
 // or full, or may not take the credential.
 func (l *Link) Ask(ctx context.Context, req *Request) (*Response, error) {
 	if !l.CanAsk(req.Credential) || l.conn.Reserve() != nil {

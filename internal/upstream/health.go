@@ -1,52 +1,45 @@
 package upstream
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
-
-	"github.com/pawl-proxy/pawl/internal/identity"
 )
 
 const (
-	healthInterval = time.Second
-	healthTimeout  = 3 * time.Second
-	// newLinkTimeout bounds the /readyz of a new link, for which requests wait.
-	newLinkTimeout = 250 * time.Millisecond
 	// unhealthyAfter is the number of failed health checks in a row that are reported. One already steers requests.
 	unhealthyAfter = 2
+	// startTime is how long an apiserver that serves and has never been ready may still be starting.
+	startTime = 30 * time.Second
 )
 
-var (
-	readyz  = &url.URL{Path: "/readyz"}
-	version = &url.URL{Path: "/version"}
-)
-
-// health is guarded by its upstream's lock.
+// health is guarded by its upstream's lock. /readyz fails for many reasons that leave most requests alone, such as an
+// etcd that holds only Events. So it chooses among upstreams, and one is unhealthy only if requests fail too.
 type health struct {
-	ready    bool // nothing has failed since the last good health check
-	wasReady bool // some health check has succeeded
-	failures int
-	problem  string
-	version  string
+	ready bool // nothing has failed since /readyz last passed
+	// started is set while the apiserver serves and is known to be past its start, in which its 403 and 404 are not to be believed.
+	started      bool
+	servingSince time.Time
+	hasServed    bool // at some health check
+	failures     int  // health checks in a row at which it did not
+	problem      string
+	version      string
 }
+
+func (h health) healthy() bool { return h.hasServed && h.failures < unhealthyAfter }
 
 // Status describes an upstream.
 type Status struct {
 	URL string
 	// Version is the apiserver's, if it has been learned.
 	Version string
+	// Healthy is set if it serves requests, whatever its /readyz says.
 	Healthy bool
-	// Problem says why the latest health check or dial failed.
+	// Problem says why the latest /readyz or dial failed. A healthy upstream can have one.
 	Problem string
+	// HTTP1 is set if the latest link speaks only HTTP/1.1, and so is many connections.
+	HTTP1 bool
 	// Lag holds, for each resource that is behind, how long it has been.
 	Lag map[schema.GroupResource]time.Duration
 }
@@ -56,8 +49,8 @@ func (u *Upstream) status() Status {
 	defer u.mu.Unlock()
 	status := Status{
 		URL: u.URL(), Version: u.health.version, Problem: u.health.problem,
-		Healthy: u.health.healthy(),
-		Lag:     map[schema.GroupResource]time.Duration{},
+		Healthy: u.health.healthy(), HTTP1: u.http1.Load(),
+		Lag: map[schema.GroupResource]time.Duration{},
 	}
 	for resource, lag := range u.lagging {
 		status.Lag[resource] = lag.seen.Sub(lag.since)
@@ -65,88 +58,55 @@ func (u *Upstream) status() Status {
 	return status
 }
 
-func (h health) healthy() bool { return h.wasReady && h.failures < unhealthyAfter }
-
 func (u *Upstream) latestHealth() health {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.health
 }
 
+// markUnready steers requests away until the next /readyz passes.
 func (u *Upstream) markUnready(cause error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.health.ready, u.health.problem = false, cause.Error()
 }
 
-// monitor checks the upstream until ctx ends.
-func (u *Upstream) monitor(ctx context.Context) {
-	var last *Link
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		link, err := u.askReadyz(ctx)
-		if ctx.Err() != nil {
-			return
+// markGone is markUnready for an apiserver that may have stopped, and so may come back as another.
+func (u *Upstream) markGone(cause error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.health.ready, u.health.problem, u.health.started, u.health.servingSince = false, cause.Error(), false, time.Time{}
+	for _, link := range u.links {
+		// HTTP/1.1 has no ping, so the connections to a machine that is gone stay open.
+		if _, ok := link.conn.(*bundle); ok {
+			link.Retire()
 		}
-		u.record(err)
-		if err == nil && link != last {
-			u.learnVersion(ctx, link)
-			last = link
-		}
-		u.closeUnused(false)
-	}, healthInterval)
-}
-
-// askReadyz counts a refusal as ready: the apiserver answers, and pawl may not know more.
-func (u *Upstream) askReadyz(ctx context.Context) (*Link, error) {
-	link, err := u.askReadyzAs(ctx, identity.Own())
-	if errors.Is(err, errCredential) {
-		return u.askReadyzAs(ctx, identity.Credential{})
-	}
-	if err != nil && link != nil && u.pool.shared {
-		// One bad apiserver behind a balancer does not make the address bad.
-		link.Retire()
-		return u.askReadyzAs(ctx, identity.Own())
-	}
-	return link, err
-}
-
-func (u *Upstream) askReadyzAs(ctx context.Context, credential identity.Credential) (*Link, error) {
-	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-	defer cancel()
-	req := &Request{URL: readyz, Credential: credential, Urgent: true}
-	for {
-		link, err := u.reserve(ctx, req, nil)
-		if err != nil {
-			return nil, err
-		}
-		resp, err := link.send(ctx, req)
-		switch {
-		case err != nil && unprocessed(err) && ctx.Err() == nil:
-			continue
-		case err != nil:
-			return link, err
-		}
-		drain(resp)
-		if resp.StatusCode >= http.StatusInternalServerError {
-			return link, fmt.Errorf("/readyz answers %s", resp.Status)
-		}
-		return link, nil
 	}
 }
 
-func (u *Upstream) record(err error) {
+// record takes the result of a health check: why /readyz failed, if it did, and whether requests are served.
+func (u *Upstream) record(unready error, serves bool) {
+	if !serves {
+		u.markGone(unready)
+	}
 	u.mu.Lock()
 	before := u.health
-	if err == nil {
-		u.health = health{ready: true, wasReady: true, version: before.version}
-	} else {
-		u.health.ready, u.health.problem = false, err.Error()
-		u.health.failures++
+	switch h := &u.health; {
+	case unready == nil:
+		*h = health{ready: true, started: true, hasServed: true, version: h.version}
+	case serves:
+		if h.servingSince.IsZero() {
+			h.servingSince = time.Now()
+		}
+		h.ready, h.problem, h.hasServed, h.failures = false, unready.Error(), true, 0
+		h.started = h.started || time.Since(h.servingSince) > startTime
+	default:
+		h.failures++
 	}
 	after := u.health
 	u.mu.Unlock()
 
-	first := !before.wasReady && before.failures == 0
+	first := !before.hasServed && before.failures == 0
 	if tell := u.pool.options.OnHealth; tell != nil && (first || after.healthy() != before.healthy()) {
 		tell(u.status())
 	}
@@ -155,31 +115,17 @@ func (u *Upstream) record(err error) {
 		log.Warn("upstream is unhealthy", "upstream", u.URL(), "problem", after.problem)
 	case after.healthy() && before.failures >= unhealthyAfter:
 		log.Info("upstream is healthy", "upstream", u.URL())
+	case before.servingSince.IsZero() && !after.servingSince.IsZero():
+		log.Info("upstream is not ready, but its requests are not seen to fail", "upstream", u.URL(), "problem", after.problem)
 	}
 }
 
-func (u *Upstream) learnVersion(ctx context.Context, link *Link) {
-	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-	defer cancel()
-	resp, err := link.Ask(ctx, &Request{URL: version, Credential: identity.Own()})
-	if err != nil {
-		return
+// noteOutcome records how a request for storage went. resp is nil if there was no answer.
+func (u *Upstream) noteOutcome(resp *http.Response, sent time.Time) {
+	switch now := time.Now(); {
+	case resp != nil && resp.StatusCode < http.StatusMultipleChoices:
+		u.served.Store(&now)
+	case resp != nil && resp.StatusCode >= http.StatusInternalServerError, resp == nil && now.Sub(sent) > secondLookTimeout:
+		u.failed.Store(&now)
 	}
-	defer drain(resp)
-	var info struct {
-		GitVersion string `json:"gitVersion"`
-	}
-	if json.NewDecoder(io.LimitReader(resp.Body, maxDrain)).Decode(&info) == nil && info.GitVersion != "" {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		u.health.version = info.GitVersion
-	}
-}
-
-const maxDrain = 64 << 10
-
-// drain closes a small response without resetting its stream, which would end an HTTP/1.1 connection.
-func drain(resp *Response) {
-	_, _ = io.CopyN(io.Discard, resp.Body, maxDrain)
-	_ = resp.Body.Close()
 }

@@ -39,6 +39,7 @@ type attempt struct {
 	order    int // rises with each attempt
 	upstream *Upstream
 	link     atomic.Pointer[Link]
+	held     atomic.Bool // it is a hedge that its hold has not let through
 	cancel   context.CancelFunc
 	resp     *Response
 	err      error
@@ -99,21 +100,18 @@ func (r *round) prepare(ctx context.Context, hold *hedgeHold) func() {
 	r.started++
 	next := &attempt{order: r.started, upstream: r.route.take()}
 	ctx, next.cancel = context.WithCancel(ctx)
+	next.held.Store(hold != nil)
 	r.running = append(r.running, next)
 	return func() {
 		if r.timeout > 0 {
 			defer time.AfterFunc(r.timeout, next.cancel).Stop()
 		}
 		next.resp, next.err = r.route.attempt(ctx, next.upstream, func(link *Link) {
-			next.link.Store(link)
-			hold.wait(ctx, link)
-		})
-		if accept := r.route.req.Accept; next.err == nil && accept != nil {
-			if err := accept(next.resp); err != nil {
-				_ = next.resp.Body.Close()
-				next.resp, next.err = nil, unsent{err, Refused}
+			if next.link.Store(link); next.held.Load() {
+				hold.wait(ctx, link)
+				next.held.Store(false)
 			}
-		}
+		})
 		r.finished <- next
 	}
 }

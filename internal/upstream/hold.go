@@ -11,43 +11,45 @@ import (
 // request's scout. One hedge goes through: the first whose link answers, and
 // only if the original's link does not. A nil one holds nothing back.
 type hedgeHold struct {
-	req *Request
+	req    *Request
+	cancel context.CancelFunc
 
-	stuck    context.Context // ends when the original's link has failed its scout
-	released context.Context
-	cancel   context.CancelFunc
-	answered atomic.Bool // some hedge's link has answered
+	turn     chan struct{} // holds the right to send one hedge
+	opened   atomic.Bool   // that right has been given
+	answered atomic.Bool   // some hedge's link has answered
 }
 
 func newHedgeHold(ctx context.Context, req *Request, original *Link) *hedgeHold {
-	h := &hedgeHold{req: req}
-	h.released, h.cancel = context.WithCancel(ctx)
+	h := &hedgeHold{req: req, turn: make(chan struct{}, 1)}
 	// A link that has answered may still lose its storage a moment later.
-	stuck, cancelStuck := context.WithTimeout(h.released, unhealthyWait)
-	h.stuck = stuck
+	ctx, h.cancel = context.WithTimeout(ctx, unhealthyWait)
 	go func() {
-		defer cancelStuck()
-		ctx, cancel := context.WithTimeout(stuck, hedgeAfter)
+		scouting, cancel := context.WithTimeout(ctx, hedgeAfter)
 		defer cancel()
-		if code, err := original.get(ctx, req, req.Scout); err == nil && code == http.StatusOK {
-			<-stuck.Done()
+		if code, err := original.get(scouting, req, req.Scout); err == nil && code == http.StatusOK {
+			<-ctx.Done()
+		}
+		if !h.opened.Load() {
+			h.open()
 		}
 	}()
 	return h
 }
 
+func (h *hedgeHold) open() {
+	h.opened.Store(true)
+	select {
+	case h.turn <- struct{}{}:
+	default:
+	}
+}
+
 // wait returns when a hedge may be sent over a link, or when ctx ends.
 func (h *hedgeHold) wait(ctx context.Context, link *Link) {
-	if h == nil {
-		return
-	}
 	_, _ = link.get(ctx, h.req, h.req.Scout) // if the link fails, so will the hedge
-	turn := h.released
-	if h.answered.CompareAndSwap(false, true) {
-		turn = h.stuck
-	}
+	h.answered.Store(true)
 	select {
-	case <-turn.Done():
+	case <-h.turn:
 	case <-ctx.Done():
 	}
 }
@@ -55,8 +57,16 @@ func (h *hedgeHold) wait(ctx context.Context, link *Link) {
 // taken reports whether a further hedge would be of no use.
 func (h *hedgeHold) taken() bool { return h != nil && h.answered.Load() }
 
-// release lets every hedge through.
-func (h *hedgeHold) release() {
+// pass lets one hedge take the place of an attempt that has failed.
+func (h *hedgeHold) pass() {
+	if h != nil {
+		h.answered.Store(false)
+		h.open()
+	}
+}
+
+// close is for when no hedge waits any more.
+func (h *hedgeHold) close() {
 	if h != nil {
 		h.cancel()
 	}

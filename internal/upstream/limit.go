@@ -2,75 +2,111 @@ package upstream
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// maxQueueWait is how long a list may wait for its turn.
-const maxQueueWait = 30 * time.Second
+const (
+	// maxQueueWait is how long a list may wait for its turn. It is the apiserver's limit for a whole request.
+	maxQueueWait = time.Minute
+	// maxLookups is the cap, for each resource, on lists of one name in one namespace. Each costs etcd what a get does,
+	// and then mostly waits for a progress tick.
+	maxLookups = 64
+)
+
+var errQueueWait = apierrors.NewTooManyRequests("pawl: the list has waited a minute behind others for a quorum read; try again later", 1)
 
 // A ListLimit caps the lists that pawl has turned into quorum lists, so that a
 // crowd queues here and not in etcd. Each resource has a share of its own, so
-// one that is broken cannot hold up the others.
+// one that is broken cannot hold up the others. Users take turns.
 type ListLimit struct {
-	each int64
-	all  *semaphore.Weighted
+	each int
+	all  *FairQueue[string]
 
 	mu     sync.Mutex
-	queues map[schema.GroupResource]*queue // only those in use
+	queues map[queueKey]*queue // only those in use
+}
+
+type queueKey struct {
+	resource schema.GroupResource
+	lookups  bool
+}
+
+func keyOf(scope Scope) queueKey {
+	return queueKey{scope.Resource.GroupResource(), scope.Namespace != "" && scope.Name != ""}
 }
 
 type queue struct {
-	slots *semaphore.Weighted
-	users int
+	*FairQueue[string]
+	lists int
 }
 
 // NewListLimit returns a limit of so many lists for each resource, and in all.
-func NewListLimit(each, all int64) *ListLimit {
-	return &ListLimit{each: each, all: semaphore.NewWeighted(all), queues: map[schema.GroupResource]*queue{}}
+func NewListLimit(each, all int) *ListLimit {
+	return &ListLimit{each: each, all: NewFairQueue[string](all), queues: map[queueKey]*queue{}}
 }
 
-// Acquire waits, first come first served, for a turn to list a resource.
-func (l *ListLimit) Acquire(ctx context.Context, resource schema.GroupResource) (release func(), err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, maxQueueWait, unavailable(errors.New("too many lists are waiting for a quorum read")))
+// Acquire waits for a user's turn to list a scope.
+func (l *ListLimit) Acquire(ctx context.Context, user string, scope Scope) (release func(), err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, maxQueueWait, errQueueWait)
 	defer cancel()
-	q := l.join(resource)
-	if q.slots.Acquire(ctx, 1) != nil {
-		l.leave(resource, q)
-		return nil, context.Cause(ctx)
+	key := keyOf(scope)
+	q := l.join(key)
+	ofResource, err := q.Acquire(ctx, user)
+	if err != nil {
+		l.leave(key, q)
+		return nil, err
 	}
-	if l.all.Acquire(ctx, 1) != nil {
-		q.slots.Release(1)
-		l.leave(resource, q)
-		return nil, context.Cause(ctx)
+	release = func() {
+		ofResource()
+		l.leave(key, q)
+	}
+	if key.lookups {
+		return release, nil
+	}
+	ofAll, err := l.all.Acquire(ctx, user)
+	if err != nil {
+		release()
+		return nil, err
 	}
 	return func() {
-		l.all.Release(1)
-		q.slots.Release(1)
-		l.leave(resource, q)
+		ofAll()
+		ofResource()
+		l.leave(key, q)
 	}, nil
 }
 
-func (l *ListLimit) join(resource schema.GroupResource) *queue {
+// Waits reports whether a user's list of a scope would queue behind others of the same user.
+func (l *ListLimit) Waits(user string, scope Scope) bool {
+	l.mu.Lock()
+	q := l.queues[keyOf(scope)]
+	l.mu.Unlock()
+	return q != nil && q.Waits(user) || l.all.Waits(user)
+}
+
+func (l *ListLimit) join(key queueKey) *queue {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	q := l.queues[resource]
+	q := l.queues[key]
 	if q == nil {
-		q = &queue{slots: semaphore.NewWeighted(l.each)}
-		l.queues[resource] = q
+		turns := l.each
+		if key.lookups {
+			turns = maxLookups
+		}
+		q = &queue{FairQueue: NewFairQueue[string](turns)}
+		l.queues[key] = q
 	}
-	q.users++
+	q.lists++
 	return q
 }
 
-func (l *ListLimit) leave(resource schema.GroupResource, q *queue) {
+func (l *ListLimit) leave(key queueKey, q *queue) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if q.users--; q.users == 0 {
-		delete(l.queues, resource)
+	if q.lists--; q.lists == 0 {
+		delete(l.queues, key)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"sync/atomic"
@@ -13,9 +14,26 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// headroom is the number of streams that long-lived requests leave free on a
-// link: its lag can only be probed over the link itself.
-const headroom = 8
+const (
+	// usualStreams is how many requests kube-apiserver takes on one connection.
+	usualStreams = 100
+	// headroom is the number of streams that long-lived requests leave free on a
+	// link: its lag can only be probed over the link itself.
+	headroom = 8
+	// readyzTimeout bounds the /readyz of one link, for which requests wait.
+	readyzTimeout = 250 * time.Millisecond
+)
+
+// A conn is an *http.ClientConn that speaks HTTP/2, or a bundle.
+type conn interface {
+	http.RoundTripper
+	io.Closer
+	Reserve() error
+	Release()
+	Available() int
+	InFlight() int
+	Err() error
+}
 
 // A class is the requests that may share connections.
 type class struct {
@@ -28,19 +46,23 @@ func classOf(req *Request) class {
 	return class{own: req.Credential.IsOwn(), proven: req.Credential.Proven(), urgent: req.Urgent}
 }
 
-// A Link is one connection to an upstream. Behind a balancer it is the only
+// A Link is one connection to an upstream or, over HTTP/1.1, a bundle of them. Behind a balancer it is the only
 // handle on a particular apiserver, so lag and health belong to it.
 type Link struct {
 	upstream    *Upstream
 	class       class
-	conn        *http.ClientConn
+	conn        conn
 	certificate [sha256.Size]byte
 	dialed      time.Time
 
-	unready    atomic.Bool  // it failed /readyz when it was dialed
+	unready    atomic.Bool  // it has failed /readyz
 	probesOnly atomic.Bool  // it came from Peers, and takes no other work
 	retired    atomic.Bool  // it takes no new work, and is closed once idle
 	used       atomic.Int64 // Unix time of the latest request
+	vetting    atomic.Int64 // requests that will want a stream once their Vet is done
+
+	// askedReadyz holds when askReadyz last asked. Whoever takes that out has the turn.
+	askedReadyz chan time.Time
 }
 
 // Upstream returns the address that the link was dialed to.
@@ -66,11 +88,14 @@ func (l *Link) Lagging(resource schema.GroupResource, since time.Time) {
 
 // reserve takes a stream for req, if the link has one to spare.
 func (l *Link) reserve(req *Request) bool {
-	if l.retired.Load() || l.probesOnly.Load() {
+	// This comes first, since a bundle that is asked for its room may find that it must retire.
+	vetting := int(l.vetting.Load())
+	room := l.conn.Available() - vetting
+	if room <= 0 || l.retired.Load() || l.probesOnly.Load() {
 		return false
 	}
 	// A link that allows fewer streams than the headroom still takes one.
-	if req.LongLived && l.conn.Available() <= headroom && l.conn.InFlight() > 0 {
+	if req.LongLived && room <= headroom && l.conn.InFlight()+vetting > 0 {
 		return false
 	}
 	return l.conn.Reserve() == nil
@@ -81,13 +106,15 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	sent := time.Now()
 	l.used.Store(sent.Unix())
 	resp, err := l.upstream.pool.roundTrip(l.conn, req.build(ctx, l.upstream), req.Credential)
+	if errors.Is(err, errCredential) {
+		l.conn.Release()
+	} else if req.Stored {
+		l.upstream.noteOutcome(resp, sent)
+	}
 	if err != nil {
-		if errors.Is(err, errCredential) {
-			l.conn.Release()
-		}
 		return nil, err
 	}
-	answer := &Response{Response: resp, Link: l, Sent: sent}
+	answer := &Response{Response: resp, Link: l, Sent: sent, turnedAway: l.turnsAway(resp)}
 	if req.Peek > 0 {
 		if err := answer.peek(req.Peek); err != nil {
 			_ = resp.Body.Close()
@@ -107,6 +134,29 @@ func (l *Link) get(ctx context.Context, like *Request, target *url.URL) (int, er
 	return resp.StatusCode, nil
 }
 
+// askReadyz learns whether the apiserver behind a link is starting or shutting down, at most once a second.
+func (l *Link) askReadyz(ctx context.Context, like *Request) {
+	asked := <-l.askedReadyz
+	if time.Since(asked) > time.Second && !l.unready.Load() && l.testReady(ctx, like) {
+		asked = time.Now()
+	}
+	l.askedReadyz <- asked
+}
+
+// testReady reports whether it could ask. An unproven request would retire the link.
+func (l *Link) testReady(ctx context.Context, like *Request) bool {
+	if !l.class.proven {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyzTimeout)
+	defer cancel()
+	code, err := l.get(ctx, like, readyz)
+	if err == nil && code >= http.StatusInternalServerError {
+		l.unready.Store(true)
+	}
+	return !errors.Is(err, ErrTryAnotherLink)
+}
+
 // ErrTryAnotherLink sends a request to another link without counting against the upstream. A Vet may return it.
 var ErrTryAnotherLink = errors.New("the connection takes no more requests")
 
@@ -118,7 +168,8 @@ func unprocessed(err error) bool {
 	}
 	// net/http does not export these; the tests hold their text to its behaviour.
 	switch err.Error() {
-	case "http2: client conn not usable", "http2: Transport received Server's graceful shutdown GOAWAY":
+	case "http2: client conn not usable", "http2: Transport received Server's graceful shutdown GOAWAY",
+		"http: server closed idle connection":
 		return true
 	}
 	return errors.Is(err, ErrTryAnotherLink)

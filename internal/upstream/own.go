@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/client-go/transport"
 )
 
@@ -20,12 +21,16 @@ var errCredential = errors.New("pawl's own credential is not available")
 type ownCredential struct {
 	wrappers http.RoundTripper
 	token    *tokenFile // nil unless the kubeconfig names one
+	// plugged is set if the wrappers may run a plugin.
+	plugged     bool
+	pluginCalls *semaphore.Weighted
 }
 
 // A nextHop carries the connection for one request past client-go's wrappers.
 type nextHop struct {
-	next    http.RoundTripper
-	reached bool
+	next http.RoundTripper
+	// reach reports false if the request has been given up, and its connection is no longer its own.
+	reach func() bool
 }
 
 type hopKey struct{}
@@ -35,7 +40,7 @@ type roundTripperFunc func(*http.Request) (*http.Response, error)
 func (f roundTripperFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func newOwn(config transport.Config) (*ownCredential, error) {
-	o := &ownCredential{}
+	o := &ownCredential{plugged: config.WrapTransport != nil, pluginCalls: semaphore.NewWeighted(maxPluginCalls)}
 	if config.BearerTokenFile != "" {
 		// client-go would go on with a replaced token for up to a minute.
 		o.token = &tokenFile{path: config.BearerTokenFile}
@@ -50,7 +55,9 @@ func newOwn(config transport.Config) (*ownCredential, error) {
 		if !ok {
 			return nil, errors.New("the credential plugin made a request of its own")
 		}
-		h.reached = true
+		if !h.reach() {
+			return nil, errPluginSilent
+		}
 		return h.next.RoundTrip(req)
 	}))
 	return o, err
@@ -65,12 +72,38 @@ func (o *ownCredential) roundTrip(next http.RoundTripper, req *http.Request) (*h
 		}
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	h := &nextHop{next: next}
-	resp, err := o.wrappers.RoundTrip(req.WithContext(context.WithValue(req.Context(), hopKey{}, h)))
-	if err != nil && !h.reached {
-		return nil, fmt.Errorf("%w: %w", errCredential, err)
+	var settled sync.Once // whether the request reaches next
+	var reached bool
+	send := func(past func()) (out outcome) {
+		h := &nextHop{next: next, reach: func() bool {
+			past()
+			settled.Do(func() { reached = true })
+			return reached
+		}}
+		out.resp, out.err = o.wrappers.RoundTrip(req.WithContext(context.WithValue(req.Context(), hopKey{}, h)))
+		return out
 	}
-	return resp, err
+	var out outcome
+	if ok := false; !o.plugged {
+		out = send(func() {})
+	} else if out, ok = callPlugin(req.Context(), o, send, outcome.discard); !ok {
+		out.err = context.Cause(req.Context())
+	}
+	if settled.Do(func() {}); out.err != nil && !reached {
+		return nil, fmt.Errorf("%w: %w", errCredential, out.err)
+	}
+	return out.resp, out.err
+}
+
+type outcome struct {
+	resp *http.Response
+	err  error
+}
+
+func (o outcome) discard() {
+	if o.resp != nil {
+		_ = o.resp.Body.Close()
+	}
 }
 
 // A tokenFile is a token that is read again whenever its file changes.

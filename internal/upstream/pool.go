@@ -18,7 +18,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -40,7 +39,7 @@ type Reason string
 const (
 	Slow    Reason = "slow"    // a hedged read was answered elsewhere first
 	Failed  Reason = "failed"  // the connection or the apiserver failed
-	Refused Reason = "refused" // the request's Vet or Accept did not accept it
+	Refused Reason = "refused" // the request's Vet did not accept it
 )
 
 // Options configure a Pool.
@@ -63,8 +62,9 @@ type Pool struct {
 	dialer    *dialer
 	upstreams []*Upstream
 	shared    bool // one address, perhaps a balancer's
-	hedges    *rate.Limiter
 	peerLinks peerLinks
+
+	ordinary, urgent *budget
 
 	ctx  context.Context // ends with Run; dials outlive the requests that start them
 	stop context.CancelFunc
@@ -76,7 +76,7 @@ func New(options Options) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{options: options, id: rand.Text(), dialer: dialer, hedges: rate.NewLimiter(hedgesPerSecond, hedgeBurst)}
+	p := &Pool{options: options, id: rand.Text(), dialer: dialer, ordinary: newBudget(ordinarySavings), urgent: newBudget(urgentSavings)}
 	defaultTLS := len(options.URLs) > 1 || options.URLs[0] != options.Cluster.Host || rest.IsConfigTransportTLS(*options.Cluster)
 	for _, address := range options.URLs {
 		parsed, err := parseURL(address, defaultTLS)
@@ -168,17 +168,19 @@ func (p *Pool) ranked(resource schema.GroupResource) []*Upstream {
 	if p.shared {
 		return p.upstreams
 	}
-	penalty := func(u *Upstream) int {
+	penalty := func(u *Upstream) (penalty int) {
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		_, lagging := u.lagging[resource]
+		if _, lagging := u.lagging[resource]; lagging {
+			penalty = 1
+		}
 		switch {
-		case !u.health.ready:
-			return 2
-		case lagging:
-			return 1
+		case u.health.ready:
+			return penalty
+		case u.health.started:
+			return penalty + 2
 		default:
-			return 0
+			return penalty + 4
 		}
 	}
 	ranked := slices.Clone(p.upstreams)
@@ -187,7 +189,7 @@ func (p *Pool) ranked(resource schema.GroupResource) []*Upstream {
 }
 
 // unavailable returns the retryable error for a request that no upstream served.
-// A Status that a Vet or a Accept chose stands.
+// A Status that a Vet chose stands.
 func unavailable(cause error) error {
 	if status := (*apierrors.StatusError)(nil); errors.As(cause, &status) {
 		return status

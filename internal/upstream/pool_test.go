@@ -24,7 +24,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
-	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 // These servers make faults at an exact point of a request, which a real apiserver cannot.
@@ -68,7 +67,7 @@ func newPool(t *testing.T, cluster rest.Config, urls ...string) *Pool {
 		t.Fatal(err)
 	}
 	for _, u := range p.upstreams {
-		u.record(nil)
+		u.record(nil, true)
 	}
 	t.Cleanup(func() {
 		ended, cancel := context.WithCancel(context.Background())
@@ -168,19 +167,12 @@ func TestAReadGoesElsewhere(t *testing.T) {
 		"slow":         hang,
 		"cut":          cut,
 		"server error": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) },
-		"unacceptable": say("stale"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			bad, _ := serve(t, fault)
 			good, _ := serve(t, say("ok"))
 			req := newRequest(http.MethodGet)
 			req.Scout = req.URL
-			req.Accept = func(resp *Response) error {
-				if string(resp.Head) == "stale" {
-					return errors.New("stale")
-				}
-				return nil
-			}
 			expectAnswer(t, "ok")(newPool(t, rest.Config{}, bad, good).Read(t.Context(), req))
 		})
 	}
@@ -217,26 +209,6 @@ func TestASlowListIsSentAgainOnlyIfThatHelpsAndOnlyOnce(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestHedgesThatDoNotHelpRunOut(t *testing.T) {
-	bubble.Test(t, func(t *testing.T) {
-		p := newPool(t, rest.Config{}, "https://127.0.0.1:1")
-		left := func() (n int) {
-			for p.hedges.Allow() {
-				n++
-			}
-			return n
-		}
-		p.refundHedges(3) // A full budget holds no more.
-		atFirst := left()
-		p.refundHedges(3)
-		refunded := left()
-		time.Sleep(2 * time.Second)
-		if later := left(); atFirst != hedgeBurst || refunded != 3 || later != 2*hedgesPerSecond {
-			t.Errorf("%d hedges at first, %d after 3 helped, %d after 2 s", atFirst, refunded, later)
-		}
-	})
 }
 
 func TestLaterReadsAvoidASlowUpstreamForThatResourceOnly(t *testing.T) {
@@ -338,27 +310,5 @@ func TestAPlainTextUpstreamServesOnlyTheOwner(t *testing.T) {
 	p := newPool(t, rest.Config{}, "http://127.0.0.1:1")
 	if owner, anonymous := p.Admits(identity.Own()), p.Admits(identity.Credential{}); owner != nil || !apierrors.IsForbidden(anonymous) {
 		t.Errorf("the owner gets %v and an anonymous caller %v", owner, anonymous)
-	}
-}
-
-func TestACrowdOfListsQueuesWithoutHoldingUpOtherResources(t *testing.T) {
-	limit := NewListLimit(1, 2)
-	release, err := limit.Acquire(t.Context(), pods)
-	if err != nil {
-		t.Fatal(err)
-	}
-	briefly, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-	defer cancel()
-	if _, err := limit.Acquire(briefly, pods); !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("a list beyond the cap got %v", err)
-	}
-	other, err := limit.Acquire(t.Context(), schema.GroupResource{Resource: "nodes"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	other()
-	release()
-	if len(limit.queues) != 0 {
-		t.Errorf("%d queues are left", len(limit.queues))
 	}
 }

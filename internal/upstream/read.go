@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -12,11 +11,13 @@ const (
 	// hedgeAfter is above a healthy quorum list's 100 ms wait for a progress
 	// tick, and lets several attempts start within a lagging one's 3 s.
 	hedgeAfter = 250 * time.Millisecond
-	// freeHedgeAfter is when a read gets one hedge although others have used up the budget.
-	freeHedgeAfter = time.Second
-	// The budget pays for hedges, and is paid back for those that help. So hedging is free round one bad upstream,
-	// and soon stops when the control plane is slow for everyone.
-	hedgeBurst, hedgesPerSecond = 100, 5
+	// revisionWait is a little over the time for which an apiserver waits for a revision.
+	revisionWait = 3500 * time.Millisecond
+	// Until longWait a read's first hedge leaves a third of the budget to those that have begun. Behind a single address
+	// it can take several hedges to find a good link, and only one that is found pays back.
+	longWait = 2 * time.Second
+	// scoutedHedge is the cost of a list's first hedge: a scout on each of two links, and the list.
+	scoutedHedge = 3
 	// spareHedges follow a route's attempts behind a single address, where every one of those may have led to the same apiserver.
 	spareHedges = 8
 	// unhealthyWait is how long a read waits when no upstream is healthy.
@@ -25,40 +26,46 @@ const (
 	readTimeout = 65 * time.Second
 )
 
-// Read sends a request that is safe to repeat. A failure sends it to another
-// upstream, and so does slowness, beside the first. If every upstream answers
-// with a server error, the first such answer is returned.
+// Read sends a request that is safe to repeat. A failure sends it to another upstream, and so does slowness, beside
+// the first, as far as the budget allows. If no other upstream does better than a server error, that is the answer.
 func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
-	deadline := time.Now().Add(retryFor)
+	deadline, budget := time.Now().Add(retryFor), p.budgetOf(req)
+	budget.earn(readShare)
 	for {
-		read := read{round: round{route: p.Route(req, nil)}, pool: p, req: req, began: time.Now()}
+		read := read{round: round{route: p.Route(req, req.Avoid)}, pool: p, req: req, budget: budget, began: time.Now(), lead: 1}
 		resp, err := read.answer(ctx)
 		switch {
 		case err == nil:
 			return resp, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case !pause(ctx, deadline):
+		case read.last || !pause(ctx, deadline):
 			return nil, unavailable(err)
 		}
 	}
 }
 
-// A read is the policy of one round of Read.
+// A read is the policy of one round of Read. retry.go has what it does about failures.
 type read struct {
 	round
-	pool  *Pool
-	req   *Request
-	began time.Time
+	pool   *Pool
+	req    *Request
+	budget *budget
+	began  time.Time
 
-	fallback *attempt   // the first to get a server error
-	paid     int        // hedges taken from the budget
-	hold     *hedgeHold // set once a list is slow
+	lead int        // the order of the latest attempt that was no hedge
+	paid float64    // taken from the budget
+	hold *hedgeHold // set once a list is slow
+
+	fallback *attempt  // has the error to answer with, if nothing better comes
+	faults   int       // answers that were errors, and may be the request's own
+	giveUp   time.Time // if set, when the fallback stands
+	last     bool      // no other round may follow
 }
 
 func (r *read) answer(ctx context.Context) (*Response, error) {
 	resp, err := r.run(ctx, r, hedgeAfter)
-	r.hold.release()
+	r.hold.close()
 	switch {
 	case r.fallback == nil:
 	case err != nil && ctx.Err() == nil:
@@ -73,50 +80,61 @@ func (r *read) answer(ctx context.Context) (*Response, error) {
 func (*read) nextHedge() time.Duration { return hedgeAfter/2 + rand.N(hedgeAfter) } //nolint:gosec // Jitter.
 
 func (r *read) hedge(ctx context.Context) error {
-	waited, spare := time.Since(r.began), r.route.Left() == 0
+	waited, oldest := time.Since(r.began), r.running[0]
 	switch {
-	case waited > readTimeout, waited > unhealthyWait && !r.pool.Healthy():
+	case waited > readTimeout, waited > unhealthyWait && !r.pool.Healthy(), r.fallbackStands():
 		return errNoAnswer
-	case spare && (!r.pool.shared || r.started >= sharedAttempts+spareHedges), r.hold.taken():
-		return nil
-	case r.pool.hedges.Allow():
-		r.paid++
-	case len(r.running) > 1, waited < freeHedgeAfter:
+	case r.route.Left() == 0 && !r.mayExtend(), r.hold.taken(), !r.giveUp.IsZero(), r.faults >= maxFaults, r.req.MayWait && waited < revisionWait:
 		return nil
 	}
-	if spare {
+	cost, leaving, link := 1.0, 0.0, oldest.link.Load()
+	scouted := r.hold == nil && r.req.Scout != nil && link != nil
+	if scouted {
+		cost = scoutedHedge
+	}
+	if len(r.running) == 1 && waited < longWait {
+		leaving = r.budget.most / 3
+	}
+	if !r.stranded() && !r.pay(cost, leaving) {
+		return nil
+	}
+	if r.route.Left() == 0 {
 		r.route.extend()
 	}
-	if link := r.running[0].link.Load(); r.hold == nil && r.req.Scout != nil && link != nil {
+	if scouted {
 		r.hold = newHedgeHold(ctx, r.req, link)
 	}
 	go r.prepare(ctx, r.hold)()
 	return nil
 }
 
-// take follows a failed attempt with another.
+func (r *read) mayExtend() bool { return r.pool.shared && r.started < sharedAttempts+spareHedges }
+
+// stranded reports whether the only attempt is at an upstream that has stopped serving. To leave it is no hedge.
+func (r *read) stranded() bool {
+	return !r.pool.shared && len(r.running) == 1 && r.running[0].upstream.latestHealth().failures > 0 && r.pool.Healthy()
+}
+
+func (r *read) pay(requests, leaving float64) bool {
+	if !r.budget.spend(requests, leaving) {
+		return false
+	}
+	r.paid += requests
+	return true
+}
+
 func (r *read) take(ctx context.Context, done *attempt) bool {
-	if done.err == nil && done.resp.StatusCode < http.StatusInternalServerError {
-		r.avoidSlower(done)
-		return true
+	if done.err != nil || !r.stands(done) {
+		r.follow(ctx, done)
+		return false
 	}
-	// A second server error suggests that the request is at fault, not the apiserver.
-	again := r.route.Left() > 0 && (done.resp == nil || r.fallback == nil)
-	if done.resp != nil && r.fallback == nil {
-		r.fallback = done
-	} else {
-		done.discard()
+	// Under load a hedge can win by chance, but it is then about as slow as what it beat.
+	clearly := done.order == r.lead || 2*time.Since(done.resp.Sent) < time.Since(r.began)
+	if r.paid > 0 && done.order > 1 && clearly && done.resp.StatusCode != http.StatusTooManyRequests {
+		r.budget.earn(r.paid + 1) // One more, or a crowd on a bad apiserver would leave it no faster than the first did.
 	}
-	// The attempts that remain may be waiting for the failed one.
-	r.hold.release()
-	r.hold = nil
-	if again {
-		failure := unsent{reason: Failed}
-		errors.As(done.err, &failure)
-		r.pool.failedOver(done.upstream, r.req, failure.reason)
-		go r.prepare(ctx, nil)()
-	}
-	return false
+	r.avoidSlower(done)
+	return true
 }
 
 // avoidSlower steers later requests away from the attempts that began before the one taken.
@@ -130,8 +148,6 @@ func (r *read) avoidSlower(taken *attempt) {
 			}
 			continue
 		}
-		r.pool.refundHedges(r.paid)
-		r.paid = 0
 		r.pool.failedOver(other.upstream, r.req, Slow)
 		if link != nil && r.pool.shared {
 			link.Retire()
@@ -142,6 +158,3 @@ func (r *read) avoidSlower(taken *attempt) {
 		}
 	}
 }
-
-// refundHedges pays the budget back. A Limiter adds the tokens of a negative request, up to its burst.
-func (p *Pool) refundHedges(hedges int) { p.hedges.AllowN(time.Now(), -hedges) }

@@ -43,12 +43,16 @@ type Request struct {
 	// Peek is how much of the answer's body is read into its Head before the
 	// answer counts as received, so that a read cut short there is sent again.
 	Peek int64
-	// Accept, if set, judges an answer to Read. An error discards the answer and
-	// sends the request to another link.
-	Accept func(*Response) error
 	// Scout, if set, is a cheap read of the same resource. It stands in for a
 	// slow Read, so that an expensive one is sent again only if that will help.
 	Scout *url.URL
+	// MayWait is set for a Read of a revision that storage may not have reached. The apiserver waits for it, which is no
+	// reason to hedge, and its 504 is the answer.
+	MayWait bool
+	// Avoid, if set, is where a Read goes last.
+	Avoid *Link
+	// Stored is set if only storage can answer, so that the outcome shows whether the upstream serves.
+	Stored bool
 }
 
 // A Response is an apiserver's answer. Its Body must be closed.
@@ -62,6 +66,8 @@ type Response struct {
 	Head []byte
 	// Whole is set if Head is all of the body.
 	Whole bool
+
+	turnedAway bool // see turnsAway
 }
 
 func (r *Response) peek(limit int64) error {

@@ -45,7 +45,7 @@ func (r *Route) Left() int {
 	return len(r.upstreams)
 }
 
-// Next makes the next attempt; Left must be above 0. It applies the request's Vet, and not its Accept.
+// Next makes the next attempt; Left must be above 0. It applies the request's Vet.
 func (r *Route) Next(ctx context.Context) (*Response, error) { return r.attempt(ctx, r.take(), nil) }
 
 // extend adds an attempt behind a single address.
@@ -87,6 +87,9 @@ func (r *Route) attempt(ctx context.Context, u *Upstream, using func(*Link)) (*R
 		}
 		resp, err := r.send(ctx, link)
 		switch {
+		case err == nil && resp.turnedAway && r.pool.shared:
+			link.askReadyz(ctx, r.req)
+			return resp, nil
 		case err == nil, errors.As(err, new(unsent)):
 			return resp, err
 		case errors.Is(err, errCredential):
@@ -94,7 +97,7 @@ func (r *Route) attempt(ctx context.Context, u *Upstream, using func(*Link)) (*R
 		case !unprocessed(err) || r.req.Stream != nil && !errors.Is(err, ErrTryAnotherLink):
 			if link.Closed() && !r.pool.shared {
 				// It may come back before the next health check, and not be ready.
-				u.markUnready(err)
+				u.markGone(err)
 			}
 			return nil, err
 		case resends == maxResends:
@@ -128,14 +131,20 @@ func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 	if r.req.Vet == nil {
 		return link.send(ctx, r.req)
 	}
-	// The vet's own requests may need the stream: an HTTP/1.1 link has only one.
+	// The vet's own requests may need the stream, but no other request may count on it.
 	link.Keep()
+	link.vetting.Add(1)
 	link.conn.Release()
-	if err := r.req.Vet(ctx, link); err != nil {
-		if unprocessed(err) {
-			return nil, ErrTryAnotherLink
-		}
+	err := r.req.Vet(ctx, link)
+	if err == nil && link.conn.Reserve() != nil {
+		err = ErrTryAnotherLink
+	}
+	switch link.vetting.Add(-1); {
+	case err == nil:
+		return link.send(ctx, r.req)
+	case unprocessed(err):
+		return nil, ErrTryAnotherLink
+	default:
 		return nil, unsent{err, Refused}
 	}
-	return link.Ask(ctx, r.req)
 }

@@ -34,6 +34,8 @@ func (p *Pool) Write(ctx context.Context, req *Request) (*Response, error) {
 			return nil, context.Cause(ctx)
 		case !errors.As(err, &failure):
 			return nil, outcomeUnknown(err)
+		case errors.Is(err, errCredential):
+			return nil, unavailable(err)
 		case route.Left() > 0:
 			p.failedOver(u, req, failure.reason)
 		case !pause(ctx, deadline):

@@ -1,0 +1,95 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pawl-proxy/pawl/test/bubble"
+)
+
+var (
+	allPods  = Scope{Resource: pods.WithVersion("v1")}
+	onePod   = Scope{Resource: allPods.Resource, Namespace: "n", Name: "a"}
+	allNodes = Scope{Resource: allPods.Resource.GroupVersion().WithResource("nodes")}
+)
+
+// listFor takes a turn for a while, and returns how long it waited.
+func listFor(ctx context.Context, limit *ListLimit, user string, scope Scope, takes time.Duration) (time.Duration, error) {
+	began := time.Now()
+	release, err := limit.Acquire(ctx, user, scope)
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	defer time.Sleep(takes)
+	return time.Since(began), nil
+}
+
+func TestNoCrowdOfListsDelaysAnotherUser(t *testing.T) {
+	const takes = 100 * time.Millisecond
+	for name, test := range map[string]struct {
+		users int
+		scope func(i int) Scope
+		most  time.Duration
+	}{
+		"of one resource":  {1, func(int) Scope { return allPods }, 0},
+		"of one pod each":  {1, func(int) Scope { return onePod }, 0},
+		"of several users": {5, func(int) Scope { return allPods }, takes},
+		"of many resources": {1, func(i int) Scope {
+			return Scope{Resource: allPods.Resource.GroupVersion().WithResource(fmt.Sprint("r", i%50))}
+		}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				limit := NewListLimit(8, 64)
+				var crowd sync.WaitGroup
+				for i := range 4500 {
+					crowd.Go(func() {
+						if _, err := listFor(t.Context(), limit, fmt.Sprint(i%test.users), test.scope(i), takes); err != nil {
+							t.Error(err)
+						}
+					})
+				}
+				time.Sleep(takes * 5 / 2)
+				if !limit.Waits("0", test.scope(0)) || limit.Waits("other", test.scope(0)) {
+					t.Error("Waits does not tell the crowd's user from the other")
+				}
+				if waited, err := listFor(t.Context(), limit, "other", test.scope(0), takes); err != nil || waited > test.most {
+					t.Errorf("the other user waited %s, with error %v", waited, err)
+				}
+				if crowd.Wait(); len(limit.queues)+len(limit.all.users)+limit.all.taken != 0 {
+					t.Errorf("%d queues, %d users and %d turns are left", len(limit.queues), len(limit.all.users), limit.all.taken)
+				}
+			})
+		})
+	}
+}
+
+func TestAStuckResourceKeepsToItsCapAndHoldsUpNoOther(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		limit := NewListLimit(4, 64)
+		var stuck sync.WaitGroup
+		defer stuck.Wait()
+		for i := range 5 { // The cap, and its spare.
+			stuck.Go(func() { _, _ = listFor(t.Context(), limit, fmt.Sprint(i), allPods, time.Hour) })
+		}
+		time.Sleep(time.Second)
+		briefly, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := listFor(briefly, limit, "other", allPods, 0); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a list beyond the cap got %v", err)
+		}
+		if _, err := listFor(t.Context(), limit, "other", allPods, 0); !apierrors.IsTooManyRequests(err) {
+			t.Errorf("a patient one got %v", err)
+		}
+		if waited, err := listFor(t.Context(), limit, "0", allNodes, 0); err != nil || waited > 0 {
+			t.Errorf("a list of nodes waited %s, with error %v", waited, err)
+		}
+	})
+}

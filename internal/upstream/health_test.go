@@ -1,0 +1,96 @@
+package upstream
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/test/bubble"
+)
+
+// silent stands for a request that gets no answer.
+const silent = 0
+
+func TestAnUpstreamIsUnhealthyOnlyIfRequestsFail(t *testing.T) {
+	for name, test := range map[string]struct {
+		// The answers to pawl's /readyz, to an anonymous one, to pawl's read of storage, and to a caller's.
+		own, anonymous, stored, caller int
+		ready, healthy                 bool
+	}{
+		"the etcd for Events is frozen":    {500, 500, 200, 200, false, true},
+		"and /readyz waits for it":         {silent, silent, 200, silent, false, true},
+		"and pawl has lost its rights":     {500, 500, 403, 200, false, true},
+		"and pawl's requests are queued":   {500, 500, silent, 200, false, true},
+		"pawl's credential has expired":    {401, 200, 401, 200, true, true},
+		"pawl's credential is throttled":   {silent, 200, silent, silent, true, true},
+		"etcd is lost":                     {500, 500, silent, silent, false, false},
+		"etcd is lost, and pawl is denied": {500, 500, 403, 504, false, false},
+		"the apiserver is frozen":          {silent, silent, silent, silent, false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				p := inMemory(t, rest.Config{BearerToken: "own"}, func(w http.ResponseWriter, r *http.Request, _ int) {
+					code := map[string]int{readyz.Path: test.own, inStorage.Path: test.stored, "/pods": test.caller, version.Path: 200}[r.URL.Path]
+					if r.URL.Path == readyz.Path && r.Header.Get("Authorization") == "" {
+						code = test.anonymous
+					}
+					if code == silent {
+						hang(w, r)
+					} else {
+						w.WriteHeader(code)
+					}
+				}, "https://balancer")
+				go p.Run(t.Context())
+				req := newRequest(http.MethodPost)
+				req.Stored = true
+				for range 15 {
+					if time.Sleep(time.Second); test.caller != silent {
+						expectAnswer(t, "")(p.Write(t.Context(), req))
+					}
+				}
+				ready, usable := p.upstreams[0].latestHealth().ready, len(p.Ready()) > 0
+				if ready != test.ready || p.Healthy() != test.healthy || usable != test.healthy {
+					t.Errorf("ready %t, healthy %t, among Ready %t", ready, p.Healthy(), usable)
+				}
+			})
+		})
+	}
+}
+
+func TestAnApiserverThatServesWhileItStartsIsNotAmongTheReady(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p := newPool(t, rest.Config{}, "https://127.0.0.1:1")
+		u := p.upstreams[0]
+		u.markGone(errNoAnswer)
+		if u.record(errNoAnswer, true); len(p.Ready()) > 0 {
+			t.Error("it is at once")
+		}
+		time.Sleep(startTime + time.Second)
+		if u.record(errNoAnswer, true); len(p.Ready()) == 0 {
+			t.Error("it never is")
+		}
+	})
+}
+
+func TestAPluginThatHangsLeavesPawlHealthyAndCallersServed(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		plugin := func(next http.RoundTripper) http.RoundTripper {
+			return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+				<-t.Context().Done()
+				return next.RoundTrip(req)
+			})
+		}
+		p := inMemory(t, rest.Config{WrapTransport: plugin}, func(http.ResponseWriter, *http.Request, int) {}, "https://balancer")
+		p.upstreams[0].health = health{}
+		go p.Run(t.Context())
+		if time.Sleep(10 * time.Second); !p.Healthy() {
+			t.Errorf("pawl is not healthy: %+v", p.Status())
+		}
+		req := newRequest(http.MethodGet)
+		req.Credential = identity.Credential{}
+		expectAnswer(t, "")(p.Read(t.Context(), req))
+	})
+}
