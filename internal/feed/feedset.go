@@ -49,13 +49,20 @@ func byApiserver(feeds []*Feed, shared bool) []feedSet {
 	return slices.Collect(maps.Values(sets))
 }
 
-// lender returns a member whose credential may probe.
-func (c feedSet) lender() (member, bool) {
-	i := slices.IndexFunc(c, func(m member) bool { return !m.stream.refused.Load() && m.ctx.Err() == nil })
-	if i < 0 {
-		return member{}, false
+// lender returns a member whose credential may probe. One that is throttled must not leave the others' feeds unprobed.
+func (c feedSet) lender() (lender member, ok bool) {
+	for _, m := range c {
+		if m.stream.refused.Load() || m.ctx.Err() != nil {
+			continue
+		}
+		if !m.prober().keptWaiting() {
+			return m, true
+		}
+		if !ok {
+			lender, ok = m, true
+		}
 	}
-	return c[i], true
+	return lender, ok
 }
 
 // heard returns the highest revision that the apiserver has sent to any of the feeds.

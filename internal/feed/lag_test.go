@@ -208,3 +208,38 @@ func TestASideWatchDoesNotSkipTheRestOfARevision(t *testing.T) {
 		r.expect(silentBound, []change{second})
 	})
 }
+
+func TestStorageThatTrailsEverywhereLosesAndRepeatsNothing(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		r := w.watch("n")
+		for i := range 30 {
+			w.a.hold()
+			w.b.hold()
+			changes := w.touch("n")
+			w.tracker.Saw(pods.GroupResource(), changes[0].revision)
+			if i%7 == 0 {
+				w.a.cut()
+			}
+			time.Sleep(lagGrace * 12 / 10)
+			w.a.heal()
+			w.b.heal()
+			r.expect(time.Second, changes)
+		}
+	})
+}
+
+func TestAThrottledCredentialLeavesNoOtherFeedUnprobed(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		for range 20 {
+			w.watch("n")
+		}
+		resolver := identity.NewResolver(identity.Options{})
+		r := w.watchSpec(Spec{Scope: upstream.Scope{Resource: pods, Namespace: "n"}, Credential: resolver.ResolveToken("caller").Credential})
+		for _, a := range []*apiserver{w.a, w.b} {
+			a.answer(http.StatusTooManyRequests, func(r *http.Request) bool { return r.Header.Get("Authorization") == "" })
+		}
+		time.Sleep(probeInterval)
+		w.a.hold()
+		r.expect(liveBound, w.touch("n"))
+	})
+}

@@ -34,12 +34,21 @@ func (g *group) eventProbes(c feedSet, have consistency.Revision, best peer) []e
 	oldest := best.revision
 	for _, m := range c {
 		from := max(m.cleared(), have)
-		if other, ok := scopes[m.spec.Scope]; from < best.revision && m.ctx.Err() == nil && (!ok || from < other.from) {
-			scopes[m.spec.Scope], oldest = eventProbe{prober: m.prober(), from: from}, min(oldest, from)
+		if from >= best.revision || m.ctx.Err() != nil {
+			continue
 		}
+		l, ok := scopes[m.spec.Scope]
+		if !ok {
+			l.from = from
+		}
+		if !ok || l.keptWaiting() {
+			l.prober = m.prober()
+		}
+		l.from, oldest = min(l.from, from), min(oldest, from)
+		scopes[m.spec.Scope] = l
 	}
 	each := slices.Collect(maps.Values(scopes))
-	if i := slices.IndexFunc(each, func(l eventProbe) bool { return l.scope.Namespace == "" && l.scope.Name == "" }); i >= 0 {
+	if i := slices.IndexFunc(each, func(l eventProbe) bool { return l.scope.Namespace == "" && l.scope.Name == "" && !l.keptWaiting() }); i >= 0 {
 		return []eventProbe{{prober: each[i].prober, from: oldest}}
 	}
 	if len(each) > 1 && int64(g.tracker.now()) > g.narrowUntil.Load() {
@@ -52,7 +61,7 @@ func (g *group) eventProbes(c feedSet, have consistency.Revision, best peer) []e
 // look leaves out events that are newer than the peer's probe: they have had no time to arrive.
 func (l eventProbe) look(best peer) (watchResult, error) {
 	seen, err := l.shortWatch(best, l.from)
-	if err != nil && l.wide && l.ctx.Err() == nil {
+	if l.noteWait(err); err != nil && l.wide && l.ctx.Err() == nil {
 		// Whatever the cause, the callers' credentials will do.
 		l.group.narrowUntil.Store(int64(l.group.tracker.now() + ownRetry))
 	}

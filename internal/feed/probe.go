@@ -25,6 +25,7 @@ const (
 var (
 	// errInconclusive is an answer that says nothing about lag, such as 429.
 	errInconclusive = errors.New("the probe was inconclusive")
+	errThrottled    = fmt.Errorf("%w: it was throttled", errInconclusive)
 	errRefused      = fmt.Errorf("%w: it was refused", errInconclusive)
 	errUnauthorized = fmt.Errorf("%w: the credential is no longer valid", errRefused)
 )
@@ -44,7 +45,21 @@ func (f *Feed) prober() prober {
 
 // cacheRevision returns how far the watch cache behind a link has come.
 func (p prober) cacheRevision(link *upstream.Link) (consistency.Revision, error) {
-	return p.lookUp(link, url.Values{"resourceVersion": {"0"}}, probeTimeout)
+	revision, err := p.lookUp(link, url.Values{"resourceVersion": {"0"}}, probeTimeout)
+	p.noteWait(err)
+	return revision, err
+}
+
+// noteWait has other credentials preferred if a probe's error may be this one's alone.
+func (p prober) noteWait(err error) {
+	if errors.Is(err, errThrottled) || errors.Is(err, context.DeadlineExceeded) {
+		p.group.keptWaiting.Store(new(p.credential.Key()))
+	}
+}
+
+func (p prober) keptWaiting() bool {
+	key := p.group.keptWaiting.Load()
+	return key != nil && *key == p.credential.Key()
 }
 
 // refresh is cacheRevision for a cache that should be at a revision. A quiet
@@ -100,6 +115,8 @@ func probeError(err error) error {
 		return errUnauthorized
 	case code == http.StatusForbidden, code == http.StatusMethodNotAllowed, code == http.StatusBadRequest:
 		return errRefused
+	case code == http.StatusTooManyRequests:
+		return errThrottled
 	case code != 0, errors.Is(err, apiclient.ErrUnusable):
 		return errInconclusive
 	default:

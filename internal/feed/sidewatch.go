@@ -129,10 +129,11 @@ func (f *Feed) fork() *position {
 func (r sideWatch) run() {
 	defer r.sideWatching.Store(false)
 	tracker := r.group.tracker
-	if tracker.sideWatches.Acquire(r.ctx, 1) != nil {
+	release, err := tracker.sideWatches.Acquire(r.ctx, r.spec.Credential.Key())
+	if err != nil {
 		return
 	}
-	defer tracker.sideWatches.Release(1)
+	defer release()
 
 	began, waiting := tracker.now(), r.waiting.Load()
 	seen, answered := r.ask()

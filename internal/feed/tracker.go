@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
@@ -37,7 +37,7 @@ type Tracker struct {
 	pool        *upstream.Pool
 	onMove      OnMove
 	began       time.Time
-	sideWatches *semaphore.Weighted
+	sideWatches *upstream.FairQueue[identity.Key]
 
 	historyProbes *rate.Limiter
 	historyLost   atomic.Int64 // when a peer was last found to lack a feed's history
@@ -54,6 +54,8 @@ type group struct {
 
 	unnamespaced atomic.Bool  // the resource has no namespaces
 	narrowUntil  atomic.Int64 // before then, pawl's own credential is not tried again
+	// keptWaiting is the latest credential whose probe was throttled or got no answer.
+	keptWaiting atomic.Pointer[identity.Key]
 	// missed is the latest event that an apiserver was found to lack. It belongs to the goroutine.
 	missed consistency.Revision
 
@@ -66,7 +68,7 @@ type group struct {
 func NewTracker(pool *upstream.Pool, onMove OnMove) *Tracker {
 	return &Tracker{
 		pool: pool, onMove: onMove, began: time.Now(), groups: map[schema.GroupResource]*group{},
-		sideWatches: semaphore.NewWeighted(maxSideWatches), historyProbes: rate.NewLimiter(historyProbesPerSecond, 3),
+		sideWatches: upstream.NewFairQueue[identity.Key](maxSideWatches), historyProbes: rate.NewLimiter(historyProbesPerSecond, 3),
 	}
 }
 
