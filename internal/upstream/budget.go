@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// Each read earns readShare of a request. That is half of the tenth that hedges, scouts and retries may add, and
+	// Each read earns readShare of a request. That is part of the tenth that hedges, scouts and retries may add, and
 	// leaves the rest for what a budget has saved and for its trickle.
-	readShare = 1.0 / 20
+	readShare = 1.0 / 50
 	// tricklePerSecond lets a read find a way round a bad apiserver when no other read comes to earn it one.
 	tricklePerSecond = 1
 	// What a budget can save. Leases, reviews and checks have their own, which no crowd of lists can use up.
