@@ -84,7 +84,8 @@ func (o *ownCredential) roundTrip(next http.RoundTripper, req *http.Request) (*h
 		return out
 	}
 	var out outcome
-	if ok := false; !o.plugged {
+	var ok bool
+	if !o.plugged {
 		out = send(func() {})
 	} else if out, ok = callPlugin(req.Context(), o, send, outcome.discard); !ok {
 		out.err = context.Cause(req.Context())
