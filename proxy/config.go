@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/pawl-proxy/pawl/internal/limits"
 )
 
 // Config says what a Proxy guards and how. Only Cluster is required.
@@ -46,7 +48,7 @@ type Config struct {
 
 	// Cache is "auto", "none", or the resources to cache, named as kubectl takes them. Default: auto.
 	Cache []string
-	// CacheMemory bounds the cache, in bytes. Default: 512 MiB.
+	// CacheMemory bounds the cache, in bytes. Default: a quarter of GOMEMLIMIT, or 512 MiB without one.
 	CacheMemory int64
 	// MaxStaleness is how long the cache counts as fresh after a proof. Default: 5s.
 	MaxStaleness time.Duration
@@ -101,7 +103,7 @@ func (c Config) complete() (Config, error) {
 	c.GRPCListen = cmp.Or(c.GRPCListen, "127.0.0.1:6445")
 	c.MetricsListen = cmp.Or(c.MetricsListen, "127.0.0.1:6446")
 	c.AuthorizationTTL = cmp.Or(c.AuthorizationTTL, 5*time.Second)
-	c.CacheMemory = cmp.Or(c.CacheMemory, 512<<20)
+	c.CacheMemory = cmp.Or(c.CacheMemory, limits.DefaultCache(limits.MemoryLimit()))
 	c.MaxStaleness = cmp.Or(c.MaxStaleness, 5*time.Second)
 	c.DrainPeriod = cmp.Or(c.DrainPeriod, 5*time.Second)
 	c.Log = cmp.Or(c.Log, slog.Default())

@@ -13,6 +13,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/rescue"
@@ -122,6 +123,20 @@ func (p *Proxy) wireCache() (err error) {
 		<-ctx.Done()
 		h.Cache.Close()
 	})
+	return nil
+}
+
+// wireLimits gives clients the memory that the cache leaves.
+func (p *Proxy) wireLimits() error {
+	c, limit := p.config, limits.MemoryLimit()
+	if p.h.Cache == nil {
+		c.CacheMemory = 0
+	}
+	plan := limits.PlanFor(limit, c.CacheMemory)
+	if plan.Overcommitted {
+		c.Log.Warn("pawl may use more memory than GOMEMLIMIT; raise that, or lower --cache-memory", "limitMiB", limit>>20, "cacheMiB", c.CacheMemory>>20)
+	}
+	p.h.Limits = limits.Within(plan, c.Log)
 	return nil
 }
 

@@ -6,8 +6,10 @@ import (
 	"os"
 
 	"github.com/pawl-proxy/pawl/internal/cli"
+	"github.com/pawl-proxy/pawl/internal/limits"
 )
 
 func main() {
+	limits.KeepResident()
 	os.Exit(cli.Main(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

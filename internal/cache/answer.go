@@ -2,22 +2,28 @@ package cache
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 const (
 	// Each write to an HTTP/2 stream crosses two goroutines, so objects are gathered into large ones.
 	writeSize = 256 << 10
-	// writeTimeout is the apiserver's own limit. It keeps a stalled reader from pinning a snapshot.
-	writeTimeout = time.Minute
+	// smallSize spares a short answer the large buffer, which a client that does not read would keep.
+	smallSize = limits.SmallAnswer
+	// endsSize is more than a list's head and tail take beside its path, or an object's type beside its item.
+	endsSize = 1 << 10
 )
 
-var writeBuffers = sync.Pool{New: func() any { return new([writeSize]byte) }}
+var (
+	writeBuffers = sync.Pool{New: func() any { return new([writeSize]byte) }}
+	smallBuffers = sync.Pool{New: func() any { return new([smallSize]byte) }}
+)
 
 // An Answer is the response to a get or a list.
 type Answer struct {
@@ -30,19 +36,41 @@ type Answer struct {
 	objects    []*object
 }
 
-// Send writes the response. An error means that the client did not get all of it.
-func (a *Answer) Send(w http.ResponseWriter) error {
-	a.collection.setHeaders(w.Header(), a.collection.format.Encoding.ContentType())
+// Send writes the response. An error means that the client did not get all of it. If w has a method Hold, that is
+// first told how much memory a large answer takes, and may refuse it.
+func (a *Answer) Send(w http.ResponseWriter) (err error) {
+	size, largest := 0, 0
+	for i, o := range a.objects {
+		item := a.collection.format.ItemSize(o.item, i == 0)
+		size, largest = size+item, max(largest, item)
+	}
+	// After a failed write a buffer is not put back: the HTTP/2 server may still be reading it.
+	if size+endsSize <= smallSize {
+		buffer := smallBuffers.Get().(*[smallSize]byte)
+		if err = a.write(&output{w: w, buffer: buffer[:0]}, size); err == nil {
+			smallBuffers.Put(buffer)
+		}
+		return err
+	}
+	room := max(writeSize, largest+endsSize)
+	if holder, ok := w.(interface{ Hold(size int) error }); ok {
+		if err := holder.Hold(room + 8*cap(a.objects)); err != nil {
+			return err
+		}
+	}
+	if room > writeSize {
+		return a.write(&output{w: w, buffer: make([]byte, 0, room)}, size)
+	}
 	buffer := writeBuffers.Get().(*[writeSize]byte)
-	err := a.write(&output{w: w, buffer: buffer[:0]})
-	// After a failed write the HTTP/2 server may still be reading the buffer.
-	if err == nil {
+	if err = a.write(&output{w: w, buffer: buffer[:0]}, size); err == nil {
 		writeBuffers.Put(buffer)
 	}
 	return err
 }
 
-func (a *Answer) write(out *output) error {
+// write takes the size of the objects as items of a list.
+func (a *Answer) write(out *output, size int) error {
+	a.collection.setHeaders(out.w.Header(), a.collection.format.Encoding.ContentType())
 	format := a.collection.format
 	if a.request.verb == verbGet {
 		out.buffer = format.AppendObject(out.buffer, a.objects[0].item)
@@ -52,7 +80,6 @@ func (a *Answer) write(out *output) error {
 		out.begin(len(out.buffer))
 		return out.flush()
 	}
-	size := itemsSize(format, a.objects, true)
 	head, tail := format.ListEnds(a.request.path, a.Revision.String(), size)
 	if a.request.gzip && size > gzipThreshold {
 		if pieces := a.collection.compress(a.request, a.objects); pieces != nil {
@@ -80,14 +107,6 @@ func (c *Collection) setHeaders(header http.Header, contentType string) {
 	}
 }
 
-// itemsSize returns the bytes that objects take in a list, at its start or further on.
-func itemsSize(format wire.Format, objects []*object, first bool) (size int) {
-	for i, o := range objects {
-		size += format.ItemSize(o.item, first && i == 0)
-	}
-	return size
-}
-
 // output gathers a body into large writes, and keeps the first error.
 type output struct {
 	w      http.ResponseWriter
@@ -97,9 +116,6 @@ type output struct {
 
 func (o *output) begin(size int) {
 	o.w.Header()["Content-Length"] = []string{strconv.Itoa(size)}
-	if size > writeSize {
-		_ = http.NewResponseController(o.w).SetWriteDeadline(time.Now().Add(writeTimeout)) // without one, the write only lasts longer
-	}
 }
 
 func (o *output) makeRoom(size int) {
@@ -109,8 +125,10 @@ func (o *output) makeRoom(size int) {
 }
 
 func (o *output) write(data []byte) {
-	o.makeRoom(len(data))
-	o.buffer = append(o.buffer, data...)
+	for part := range slices.Chunk(data, cap(o.buffer)) {
+		o.makeRoom(len(part))
+		o.buffer = append(o.buffer, part...)
+	}
 }
 
 func (o *output) flush() error {

@@ -20,6 +20,16 @@ func (c *Collection) charge(bytes int64) {
 	c.chargeLocked(bytes)
 }
 
+// Keep counts copies as the cache's own until release is called, so that it does not fill up again beside them.
+func (c *Cache) Keep(copies []Copy) (release func()) {
+	var memory int64
+	for _, held := range copies {
+		memory += held.object.memory()
+	}
+	c.memory.Add(memory)
+	return func() { c.memory.Add(-memory) }
+}
+
 func (c *Cache) overBound() bool { return c.memory.Load() > c.config.Memory }
 
 // makeRoom brings the cache back within its bound after a collection has grown, giving up what is

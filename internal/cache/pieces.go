@@ -3,6 +3,7 @@ package cache
 import (
 	"hash/maphash"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -91,7 +92,12 @@ func runLength(objects []*object) int {
 	return len(objects)
 }
 
+// compressing bounds the compressors in use, which take a megabyte each. More than one for each processor gain nothing.
+var compressing = make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
+
 func (c *Collection) newRun(objects []*object, first bool) *run {
+	compressing <- struct{}{}
+	defer func() { <-compressing }()
 	buffer := writeBuffers.Get().(*[writeSize]byte)
 	defer writeBuffers.Put(buffer)
 	r, items := &run{serials: make([]uint64, len(objects)), first: first}, buffer[:0]

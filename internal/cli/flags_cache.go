@@ -11,8 +11,7 @@ import (
 func (f *proxyFlags) addCacheFlags(cmd *cobra.Command) {
 	flags, c := cmd.Flags(), &f.config
 	flags.StringSliceVar(&c.Cache, "cache", []string{"auto"}, "`resources` to cache, as kubectl names them; auto adds whatever is read repeatedly; or none")
-	c.CacheMemory = 512 << 20
-	flags.Var((*byteSize)(&c.CacheMemory), "cache-memory", "the most that the cache may hold")
+	flags.Var((*byteSize)(&c.CacheMemory), "cache-memory", "the most that the cache may hold (default: a quarter of GOMEMLIMIT, or 512Mi without one)")
 	addDuration(cmd, &c.MaxStaleness, "max-staleness", 5*time.Second, "how long after a proof the cache may answer reads that accept older state")
 	flags.StringVar(&c.AuditLogPath, "audit-log-path", "", "`file` that records the reads which no apiserver saw; - is standard output")
 

@@ -15,15 +15,38 @@ import (
 const (
 	// maxQueued is how much may wait for the sender before a writer waits too. As much again may be on its way.
 	maxQueued = 128 << 10
+	// queueBytes is what both of those take, with the write that crosses the bound and a slice's spare capacity.
+	queueBytes = 3 * maxQueued
 	// grace is the least time that queued bytes get to leave.
 	grace = time.Second
 )
 
 var queues = sync.Pool{New: func() any { return new([]byte) }}
 
+// A Room is the memory that connections share for their queues. One that finds it full writes without a queue.
+type Room struct{ free atomic.Int64 }
+
+// NewRoom returns a Room of so many bytes.
+func NewRoom(size int64) *Room {
+	r := &Room{}
+	r.free.Store(size / queueBytes)
+	return r
+}
+
+func (r *Room) enter() bool {
+	if r.free.Add(-1) < 0 {
+		r.leave()
+		return false
+	}
+	return true
+}
+
+func (r *Room) leave() { r.free.Add(1) }
+
 // A Conn is a connection that gathers its writes once it is started. While idle it holds no buffer and no goroutine.
 type Conn struct {
 	net.Conn
+	room    *Room
 	started atomic.Bool
 
 	mu      sync.Mutex
@@ -34,8 +57,8 @@ type Conn struct {
 }
 
 // New returns a Conn that is not started.
-func New(conn net.Conn) *Conn {
-	c := &Conn{Conn: conn}
+func New(conn net.Conn, room *Room) *Conn {
+	c := &Conn{Conn: conn, room: room}
 	c.changed.L = &c.mu
 	return c
 }
@@ -47,17 +70,27 @@ func (c *Conn) Start() { c.started.Store(true) }
 // Started reports whether Start has been called.
 func (c *Conn) Started() bool { return c.started.Load() }
 
+// Write must not be called again before it returns, which crypto/tls sees to.
 func (c *Conn) Write(p []byte) (int, error) {
-	if !c.Started() {
-		return c.Conn.Write(p)
+	if c.Started() {
+		if queued, err := c.enqueue(p); err != nil {
+			return 0, err
+		} else if queued {
+			return len(p), nil
+		}
 	}
+	return c.Conn.Write(p)
+}
+
+// enqueue declines only while nothing is queued or on its way, so that a direct write overtakes nothing.
+func (c *Conn) enqueue(p []byte) (queued bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.err == nil && c.queue != nil && len(*c.queue) >= maxQueued {
 		c.changed.Wait()
 	}
-	if c.err != nil {
-		return 0, c.err
+	if c.err != nil || !c.sending && !c.room.enter() {
+		return false, c.err
 	}
 	if c.queue == nil {
 		c.queue, _ = queues.Get().(*[]byte)
@@ -67,7 +100,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 		c.sending = true
 		go c.send()
 	}
-	return len(p), nil
+	return true, nil
 }
 
 // send runs until the queue is empty.
@@ -90,6 +123,7 @@ func (c *Conn) send() {
 		}
 	}
 	c.sending = false
+	c.room.leave()
 	c.changed.Broadcast()
 }
 

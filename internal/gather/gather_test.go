@@ -19,7 +19,7 @@ func withPipe(t *testing.T, test func(t *testing.T, c *Conn, far net.Conn)) {
 	t.Helper()
 	bubble.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
-		c := New(near)
+		c := New(near, NewRoom(queueBytes))
 		c.Start()
 		defer c.Close()
 		defer far.Close()
@@ -112,11 +112,36 @@ func TestAFailedSendReachesTheWriterAndTheReader(t *testing.T) {
 func TestBeforeTheStartAWriteKeepsItsDeadline(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		near, _ := net.Pipe()
-		c := New(near)
+		c := New(near, NewRoom(queueBytes))
 		defer c.Close()
 		_ = c.SetWriteDeadline(time.Now())
 		if _, err := io.WriteString(c, "unread"); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("the write gave %v, want the deadline", err)
 		}
+	})
+}
+
+func TestWithoutRoomAWriteGoesOutDirectly(t *testing.T) {
+	withPipe(t, func(t *testing.T, stalled *Conn, stalledFar net.Conn) {
+		write(t, stalled, "unread")
+		near, far := net.Pipe()
+		c := New(near, stalled.room)
+		c.Start()
+		defer c.Close()
+		returned := make(chan error, 1)
+		go func() {
+			_, err := io.WriteString(c, "direct")
+			returned <- err
+		}()
+		if synctest.Wait(); len(returned) > 0 {
+			t.Error("a write was queued although the room is full")
+		}
+		for _, end := range []net.Conn{far, stalledFar} {
+			if _, err := io.ReadFull(end, make([]byte, 6)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		synctest.Wait()
+		write(t, c, "queued again, or this would wait for ever")
 	})
 }

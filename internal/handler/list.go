@@ -14,15 +14,21 @@ import (
 
 // relayList sends a list on, byte for byte, while it reads it.
 func (x *exchange) relayList(resp *upstream.Response) error {
+	if !resp.Whole {
+		if err := x.claim.HoldAnswer(listBytes(), true); err != nil {
+			return err
+		}
+	}
 	scan := &listScan{x: x, resp: resp}
 	body := &holdback{x: x, resp: resp, before: scan.recordItems, held: resp.Head, unread: resp.Head}
 	defer body.free()
 
 	content, err := resp.Inflate(body)
+	items := &itemMeter{Reader: content, claim: &x.claim, streaming: !resp.Whole}
 	if err == nil {
-		scan.list = wire.NewListReader(content, resp.Encoding())
+		scan.list = wire.NewListReader(items, resp.Encoding())
 	}
-	for err == nil {
+	for ; err == nil; items.pending = 0 {
 		_, err = scan.next()
 	}
 	switch {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
@@ -56,16 +57,12 @@ func (r *response) WriteHeader(code int) {
 }
 
 func (r *response) Write(p []byte) (int, error) {
-	// The cache makes an answer as it writes it, so only here is its size known.
-	if x := r.x; x.outcome.Served == report.Cached && x.kind != kindWatch {
-		if err := x.claim.HoldAnswer(len(p), r.code == 0); err != nil {
-			r.Header().Del("Content-Encoding")
-			return 0, err
-		}
-	}
 	r.begin(http.StatusOK)
 	return r.ResponseWriter.Write(p)
 }
+
+// Hold lets the cache count what it takes to make an answer.
+func (r *response) Hold(size int) error { return r.x.claim.HoldAnswer(size, true) }
 
 func (r *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(r.ResponseWriter).Hijack()
@@ -101,18 +98,39 @@ func (x *exchange) relay(resp *upstream.Response) error {
 
 // relayPieces sends each piece of an answer on as it arrives, and calls before ahead of each.
 func (x *exchange) relayPieces(resp *upstream.Response, before func()) error {
+	held, stream := cap(resp.Head)+chunkSize, x.end != nil
+	if !stream {
+		held += windowFor(resp)
+	}
+	// Any other method may have had its effect.
+	if err := x.claim.HoldAnswer(held, x.r.Method == http.MethodGet); err != nil {
+		return err
+	}
 	x.w.start(resp.StatusCode, resp.Header)
-	chunk, _ := chunks.Get().(*[chunkSize]byte)
-	for body := resp.Content(); ; {
-		if resp.ContentLength < 0 {
-			if err := http.NewResponseController(&x.w).Flush(); err != nil {
+	send := func(piece []byte) error {
+		if stream {
+			x.claim.Sending(x.end)
+			defer x.claim.Sent(held)
+		}
+		if len(piece) > 0 { // Some statuses allow no write at all.
+			if _, err := x.w.Write(piece); err != nil {
 				return err
 			}
 		}
+		if resp.ContentLength >= 0 {
+			return nil
+		}
+		return http.NewResponseController(&x.w).Flush()
+	}
+	if err := send(nil); err != nil {
+		return err
+	}
+	chunk, _ := chunks.Get().(*[chunkSize]byte)
+	for body := resp.Content(); ; {
 		n, err := body.Read(chunk[:])
 		if n > 0 {
 			before()
-			if _, err := x.w.Write(chunk[:n]); err != nil {
+			if err := send(chunk[:n]); err != nil {
 				return err
 			}
 		}
@@ -123,4 +141,12 @@ func (x *exchange) relayPieces(resp *upstream.Response, before func()) error {
 			return err
 		}
 	}
+}
+
+// windowFor is the most of an answer that can wait in its upstream connection.
+func windowFor(resp *upstream.Response) int {
+	if resp.ContentLength >= 0 {
+		return int(min(resp.ContentLength, int64(limits.Window())))
+	}
+	return limits.Window()
 }

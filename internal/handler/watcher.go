@@ -29,8 +29,7 @@ type watcher struct {
 	socket   *websocket.Conn // nil over plain HTTP
 	opening  sync.Once       // ends when the client has the state that the watch starts from
 
-	chunk  *[chunkSize]byte // borrowed for buffer while events are queued, so that an idle watcher holds none
-	buffer []byte
+	queue  eventQueue
 	broken error // the connection failed, or the client stalled
 }
 
@@ -125,6 +124,9 @@ func (w *watcher) send(kind factKind, event wire.Event) error {
 	case !o.opensWithState() && revision <= o.asked:
 		kind = bookmarkEchoed
 	}
+	if err := w.queue.makeRoom(&w.x.claim, event.Object); err != nil {
+		return err
+	}
 	if err := w.x.record(fact{kind: kind, change: event.Type, object: event.Meta, revision: revision}); err != nil {
 		return err
 	}
@@ -132,50 +134,45 @@ func (w *watcher) send(kind factKind, event wire.Event) error {
 		w.x.note(fact{kind: unprotected, reason: opaqueRevision})
 	}
 	w.add(event.Type, event.Object)
-	if len(w.buffer) >= chunkSize/2 {
+	if len(w.queue.bytes) >= chunkSize/2 {
 		return w.flush()
 	}
 	return w.broken
 }
 
 func (w *watcher) add(change watch.EventType, object []byte) {
-	if w.chunk == nil {
-		w.chunk, _ = chunks.Get().(*[chunkSize]byte)
-		w.buffer = w.chunk[:0]
-	}
 	if w.socket == nil {
-		w.buffer = wire.AppendFrame(w.buffer, w.encoding, change, object)
+		w.queue.bytes = wire.AppendFrame(w.queue.bytes, w.encoding, change, object)
 		return
 	}
 	// Each event is a message of its own.
-	w.buffer = wire.AppendEvent(w.buffer, w.encoding, change, object)
+	w.queue.bytes = wire.AppendEvent(w.queue.bytes, w.encoding, change, object)
 	_ = w.flush()
 }
 
 func (w *watcher) flush() error {
 	if w.broken == nil {
+		w.x.claim.Sending(w.x.end)
 		w.broken = w.withDeadline(w.write)
+		w.x.claim.Sent(0)
 	}
-	if w.chunk != nil && w.broken == nil {
-		chunks.Put(w.chunk)
-	}
-	w.chunk, w.buffer = nil, nil
+	w.queue.empty(w.broken == nil)
 	return w.broken
 }
 
 func (w *watcher) write() error {
 	switch {
 	case w.socket == nil:
-		if _, err := w.x.w.Write(w.buffer); err != nil {
+		if _, err := w.x.w.Write(w.queue.bytes); err != nil {
 			return err
 		}
 		return http.NewResponseController(&w.x.w).Flush()
-	case len(w.buffer) == 0:
+	case len(w.queue.bytes) == 0:
 		return nil
 	case w.encoding == wire.JSON:
-		return websocket.Message.Send(w.socket, string(w.buffer))
+		return websocket.Message.Send(w.socket, string(w.queue.bytes))
 	default:
-		return websocket.Message.Send(w.socket, w.buffer)
+		return websocket.Message.Send(w.socket, w.queue.bytes)
 	}
 }
 

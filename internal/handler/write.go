@@ -2,6 +2,7 @@ package handler
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -17,6 +18,10 @@ import (
 func (x *exchange) write() error {
 	req := x.request()
 	if err := x.readBody(req); err != nil {
+		return err
+	}
+	// The answer is likely to be the object again, in a buffer that grows by doubling. Afterwards it cannot be refused.
+	if err := x.claim.HoldAnswer(2*len(req.Body), true); err != nil {
 		return err
 	}
 	intent := x.intent(req.Body)
@@ -41,7 +46,7 @@ func (x *exchange) write() error {
 	if committed {
 		x.wrote(intent, resp.Head)
 	}
-	_ = x.claim.HoldAnswer(len(resp.Head), false)
+	_ = x.claim.HoldAnswer(cap(resp.Head), false)
 	return x.relay(resp)
 }
 
@@ -52,19 +57,37 @@ func (x *exchange) readBody(req *upstream.Request) error {
 	}
 	deadlines := http.NewResponseController(&x.w)
 	_ = deadlines.SetReadDeadline(time.Now().Add(limits.Timeout))
-	var body bytes.Buffer
-	body.Grow(int(min(max(x.r.ContentLength, 0), chunkSize)) + bytes.MinRead)
-	n, err := body.ReadFrom(io.LimitReader(x.r.Body, limits.MaxHeldBody))
-	if err != nil {
-		return apierrors.NewBadRequest("pawl: reading the request's body: " + err.Error())
+	// A body of unstated length is counted as it grows. One more byte than a stated length shows its end.
+	size := chunkSize
+	if x.r.ContentLength > 0 {
+		size = int(min(x.r.ContentLength+1, limits.MaxHeldBody))
 	}
-	if n == limits.MaxHeldBody {
-		req.Stream, req.StreamLength = io.MultiReader(&body, x.r.Body), x.r.ContentLength
-		return nil
+	var body []byte
+	for ; len(body) < limits.MaxHeldBody; size = min(2*size, limits.MaxHeldBody) {
+		if err := x.claim.HoldBody(size - cap(body)); err != nil {
+			return err
+		}
+		var err error
+		if body, err = fill(append(make([]byte, 0, size), body...), x.r.Body); errors.Is(err, io.EOF) {
+			req.Body = body
+			_ = deadlines.SetReadDeadline(time.Time{})
+			return nil
+		} else if err != nil {
+			return apierrors.NewBadRequest("pawl: reading the request's body: " + err.Error())
+		}
 	}
-	req.Body = body.Bytes()
-	_ = deadlines.SetReadDeadline(time.Time{})
+	req.Stream, req.StreamLength = io.MultiReader(bytes.NewReader(body), x.r.Body), x.r.ContentLength
 	return nil
+}
+
+// fill reads into a buffer's spare capacity. Unlike io.ReadFull it tells a reader's end from one that was cut short.
+func fill(buffer []byte, r io.Reader) (_ []byte, err error) {
+	for err == nil && len(buffer) < cap(buffer) {
+		var n int
+		n, err = r.Read(buffer[len(buffer):cap(buffer)])
+		buffer = buffer[:len(buffer)+n]
+	}
+	return buffer, err
 }
 
 // writeFact returns what the answer to a write teaches. Only some can be trusted to give the write's revision.

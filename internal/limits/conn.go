@@ -16,8 +16,8 @@ const (
 	surplusTimeout = 10 * time.Second
 )
 
-// APIConnections is the limit for the Kubernetes API. Half of the descriptors are left to upstreams, files and the other ports.
-func APIConnections() int64 {
+// descriptorLimit leaves half of the descriptors to upstreams, files and the other ports.
+func descriptorLimit() int64 {
 	var descriptors syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors) != nil {
 		return maxConnections
@@ -31,9 +31,16 @@ func Listener(l net.Listener, limit int64) net.Listener {
 	return &listener{Listener: l, regular: newQuota(limit), surplus: newQuota(limit / 10)}
 }
 
+// Listener is the Kubernetes API's, whose connections also count as memory. Anybody can connect, so they get half at most.
+func (l *Limits) Listener(inner net.Listener) net.Listener {
+	limit := min(descriptorLimit(), l.shared.total/2/connBytes)
+	return &listener{Listener: inner, regular: newQuota(limit), surplus: newQuota(limit / 10), memory: l.shared}
+}
+
 type listener struct {
 	net.Listener
 	regular, surplus *quota
+	memory           *quota // may be nil
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -43,17 +50,35 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		address, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
-		switch {
-		case l.regular.take(address, 1):
-			return &Conn{Conn: conn, Address: address, release: sync.OnceFunc(func() { l.regular.add(address, -1) })}, nil
+		switch past := l.take(address); {
+		case past == "":
+			return &Conn{Conn: conn, Address: address, release: sync.OnceFunc(func() { l.release(address) })}, nil
 		case l.surplus.take(address, 1):
 			timer := time.AfterFunc(surplusTimeout, func() { _ = conn.Close() })
-			return &Conn{Conn: conn, Address: address, past: l.regular, release: sync.OnceFunc(func() {
+			return &Conn{Conn: conn, Address: address, past: past, release: sync.OnceFunc(func() {
 				timer.Stop()
 				l.surplus.add(address, -1)
 			})}, nil
 		}
 		_ = conn.Close()
+	}
+}
+
+// take counts a connection, or names the limit that it is past.
+func (l *listener) take(address string) (past string) {
+	if !l.regular.take(address, 1) {
+		return countLimit("connections", l.regular)
+	}
+	if l.memory != nil && !l.memory.takeLeaving(address, connBytes, toEnter) {
+		l.regular.add(address, -1)
+		return memoryLimit("connections", l.memory)
+	}
+	return ""
+}
+
+func (l *listener) release(address string) {
+	if l.regular.add(address, -1); l.memory != nil {
+		l.memory.add(address, -connBytes)
 	}
 }
 
@@ -63,7 +88,7 @@ type Conn struct {
 	// Address is the client's IP address.
 	Address string
 
-	past    *quota // the limit that it is past, if any
+	past    string // the limit that it is past, if any
 	release func()
 }
 

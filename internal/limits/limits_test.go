@@ -47,7 +47,11 @@ func claimOf(t *testing.T, l *Limits, line string) *Claim {
 	return new(l.Claim(httptest.NewRecorder(), r, &Conn{Address: "192.0.2.1"}, classOf(r)))
 }
 
-func quietLimits() *Limits { return New(slog.New(slog.DiscardHandler)) }
+func quietLimits() *Limits { return limitsUnder(0) }
+
+func limitsUnder(limit int64) *Limits {
+	return Within(PlanFor(limit, DefaultCache(limit)), slog.New(slog.DiscardHandler))
+}
 
 func wantRefusal(t *testing.T, err error, naming string) {
 	t.Helper()
@@ -115,13 +119,13 @@ func TestAStrangerThatIsNamedLeavesTheStrangersBudget(t *testing.T) {
 	if err := wantEntry(t, l, "", aList).Enter("known"); err != nil {
 		t.Fatal(err)
 	}
-	if l.strangers.open.used != 0 || l.strangers.bytes.used != 0 || l.requests.open.used != 1 {
+	if l.strangers.open.used != 0 || l.strangers.memory.used != 0 || len(l.shared.held) != 1 || l.requests.open.used != 1 {
 		t.Errorf("strangers hold %v and users %v", l.strangers.open.held, l.requests.open.held)
 	}
 }
 
 func TestHeldAnswersRefuseOnlyLargeReads(t *testing.T) {
-	l, large := quietLimits(), 1<<20
+	l, large := limitsUnder(256<<20), 1<<20
 	read, small, write := wantEntry(t, l, "slow", aList), wantEntry(t, l, "slow", aList), wantEntry(t, l, "slow", "PATCH /api/v1/nodes/a")
 	refused := wantEntry(t, l, "slow", aList)
 	for held := range 200 {
@@ -129,8 +133,8 @@ func TestHeldAnswersRefuseOnlyLargeReads(t *testing.T) {
 			t.Fatalf("the answer to a write was refused: %v", err)
 		}
 	}
-	wantRefusal(t, refused.HoldAnswer(large, true), "128 MiB")
-	if err := small.HoldAnswer(smallAnswer, true); err != nil {
+	wantRefusal(t, refused.HoldAnswer(large, true), "memory for requests")
+	if err := small.HoldAnswer(SmallAnswer, true); err != nil {
 		t.Errorf("a small answer was refused: %v", err)
 	}
 	write.Release()

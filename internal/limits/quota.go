@@ -2,7 +2,7 @@ package limits
 
 import "sync"
 
-// A quota is an amount of something that holders share. Nobody gets more than half, so one cannot starve the others.
+// A quota is an amount of something that holders share. Nobody gets all of it, so one cannot starve the others.
 // It refuses and never queues: a queue would be one more thing to bound.
 type quota struct {
 	total int64
@@ -16,7 +16,7 @@ func newQuota(total int64) *quota { return &quota{total: total, held: map[string
 
 func shareOf(total int64) int64 { return total / 2 }
 
-// take reports whether the holder got the amount, which it must then give back.
+// take reports whether the holder got the amount, which it must then give back. A holder may have half of the total.
 func (q *quota) take(holder string, amount int64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -25,6 +25,29 @@ func (q *quota) take(holder string, amount int64) bool {
 	}
 	q.used += amount
 	q.held[holder] += amount
+	return true
+}
+
+// A fraction is one part in so many.
+type fraction int64
+
+// A client at its limit can open nothing more, while what it has open can still carry a large answer.
+const (
+	toEnter fraction = 4
+	toGrow  fraction = 8
+)
+
+// takeLeaving is take for a holder that may have what the others have left, less a fraction. So a lone client can use
+// most of the total, and still there is some for the next, and for the one after.
+func (q *quota) takeLeaving(holder string, amount int64, leaving fraction) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	held := q.held[holder]
+	if left := q.total - (q.used - held); held+amount > left-left/int64(leaving) {
+		return false
+	}
+	q.used += amount
+	q.held[holder] = held + amount
 	return true
 }
 

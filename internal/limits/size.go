@@ -46,11 +46,6 @@ func (c *Claim) BoundRequest(info *request.RequestInfo) error {
 	}
 }
 
-// BoundAnswer gives the client Timeout to read what is written from now on, so that it cannot hold its answer for ever.
-func (c *Claim) BoundAnswer() {
-	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(Timeout))
-}
-
 func headerBytes(r *http.Request) int64 {
 	size := len(r.RequestURI)
 	for name, values := range r.Header {
@@ -61,16 +56,18 @@ func headerBytes(r *http.Request) int64 {
 	return int64(size)
 }
 
-// heldBodyBytes is the most that pawl will hold of the request's body.
-func (c *Claim) heldBodyBytes() int64 {
-	switch length := c.r.ContentLength; {
-	case c.class == Stream:
-		return 0
-	case length < 0:
-		return MaxHeldBody
-	default:
-		return min(length, MaxHeldBody)
+// entryBytes is what a request takes before pawl has read its body or its answer.
+func (c *Claim) entryBytes() int64 {
+	// Headers are held as they came and as they go upstream, and the same goes for a body on its way.
+	passing := c.r.ContentLength
+	if passing < 0 || passing > UploadWindow {
+		passing = UploadWindow
 	}
+	size := requestBytes + 2*(headerBytes(c.r)+passing)
+	if len(c.r.Header["Upgrade"]) > 0 {
+		size += tunnelBytes
+	}
+	return size
 }
 
 func pastLimit(code int32, reason metav1.StatusReason, format string, args ...any) error {

@@ -28,6 +28,17 @@ func (j *job) setAsideCached() {
 	}
 }
 
+// countCached keeps the copies that the disk had no room for within the cache's memory, for as long as they are held.
+func (j *job) countCached() {
+	switch held := len(j.cached) > 0; {
+	case held && j.uncount == nil:
+		j.uncount = j.Cache.Keep(j.cached)
+	case !held && j.uncount != nil:
+		j.uncount()
+		j.uncount = nil
+	}
+}
+
 // writeCached writes the newest objects first, and leaves half of the disk's free space.
 func (j *job) writeCached() (whole bool, err error) {
 	w, err := j.Store.SetAside(j.storedAs())

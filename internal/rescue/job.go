@@ -37,6 +37,7 @@ type job struct {
 
 	// These belong to run.
 	cached   []cache.Copy // until they are on disk
+	uncount  func()       // set while the cache counts them
 	setAside bool
 	progress manifests.Progress
 	written  manifests.Progress
@@ -85,6 +86,8 @@ func (j *job) run(ctx context.Context) {
 	for wait := pause; ; {
 		incident, latest := j.incident()
 		if incident.ID == 0 {
+			j.cached = nil
+			j.countCached()
 			j.enter(ended)
 			return
 		}
@@ -151,6 +154,8 @@ func (j *job) mayFindMore(justStarted bool) bool {
 // try reports whether the rescue is over.
 func (j *job) try(ctx context.Context) bool {
 	j.setAsideCached()
+	j.countCached()
+	defer j.countCached()
 	j.awaitSurvey(ctx, headStart)
 	before := j.progress
 	err := j.pass(ctx)

@@ -50,13 +50,18 @@ func (a *API) Serve(ctx context.Context, listener net.Listener) (err error) {
 		// As kube-apiserver has them.
 		ReadHeaderTimeout: 32 * time.Second,
 		IdleTimeout:       90 * time.Second,
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: 30 * time.Second},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: 1000, SendPingTimeout: 30 * time.Second, MaxReceiveBufferPerStream: limits.UploadWindow,
+			// A connection keeps a buffer for the largest frame that it has read.
+			MaxReadFrameSize: 16 << 10,
+		},
 		// Mostly handshakes that port scanners and load balancers break off.
 		ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
 	go func() {
-		failed <- server.ServeTLS(limits.Listener(gatherListener{listener}, limits.APIConnections()), "", "")
+		bounds := a.Handler.Limits
+		failed <- server.ServeTLS(bounds.Listener(gatherListener{listener, gather.NewRoom(bounds.Plan().Gathered)}), "", "")
 	}()
 	select {
 	case err = <-failed:
@@ -128,14 +133,17 @@ func (a *API) hasHTTP1() bool {
 }
 
 // A gatherListener makes connections that can gather their writes.
-type gatherListener struct{ net.Listener }
+type gatherListener struct {
+	net.Listener
+	room *gather.Room
+}
 
 func (l gatherListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return gather.New(conn), nil
+	return gather.New(conn, l.room), nil
 }
 
 // gatherHTTP2 reports whether a client speaks HTTP/2, and if so has its connection gather writes. HTTP/1 is left

@@ -12,6 +12,8 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
+
+	"github.com/pawl-proxy/pawl/internal/limits"
 )
 
 const (
@@ -62,7 +64,11 @@ func (d *dialer) transport(own bool) (*http.Transport, error) {
 		TLSHandshakeTimeout: dialTimeout,
 		DisableCompression:  true, // the client decides
 		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout, MaxReadFrameSize: 256 << 10},
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: pingAfter, PingTimeout: pingTimeout, MaxReadFrameSize: 256 << 10,
+			// The connection's own window stays wide, so that slow readers cannot hold up the streams beside theirs.
+			MaxReceiveBufferPerStream: limits.Window(),
+		},
 	}
 	if t.Proxy == nil {
 		t.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)

@@ -69,7 +69,7 @@ func TestLimitsOnSize(t *testing.T) {
 func TestLimitsKeepOneClientsOverloadFromOthers(t *testing.T) {
 	t.Parallel()
 	c := sharedCluster(t)
-	pawl, namespace := startPawl(t, c.Endpoints()), newNamespace(t, c)
+	pawl, namespace := startPawlUnder(t, 512<<20, c.Endpoints()), newNamespace(t, c)
 	maps, leases := configMapsIn(namespace), "/apis/coordination.k8s.io/v1/namespaces/"+namespace+"/leases"
 	const object, uploadSize = `{"metadata":{"generateName":"a-"}}`, 4 << 20
 
@@ -78,8 +78,8 @@ func TestLimitsKeepOneClientsOverloadFromOthers(t *testing.T) {
 		naming string
 		lease  int // what the apiserver answers to its Lease
 	}{
-		"a user":     {newUser(t, c, allRights), "128 MiB held for open requests", http.StatusCreated},
-		"a stranger": {cluster.Anonymous, "32 MiB held for open unauthenticated requests", http.StatusForbidden},
+		"a user":     {newUser(t, c, allRights), "memory for requests", http.StatusCreated},
+		"a stranger": {cluster.Anonymous, "memory for unauthenticated requests", http.StatusForbidden},
 	} {
 		t.Run(name, func(t *testing.T) {
 			greedy := connect(t, pawl.Endpoint, overload.as)

@@ -29,9 +29,9 @@ func connectWithoutRoom(t *testing.T, to cluster.Endpoint) rawClient {
 func TestLimitsCountCachedAnswersThatAreNotRead(t *testing.T) {
 	t.Parallel()
 	c := sharedCluster(t)
-	pawl, maps := startPawl(t, c.Endpoints(), "--cache=configmaps"), configMapsIn(newNamespace(t, c))
+	pawl, maps := startPawlUnder(t, 256<<20, c.Endpoints(), "--cache=configmaps"), configMapsIn(newNamespace(t, c))
 	user := newUser(t, c, allRights)
-	const size, share = 240 << 10, 128 << 20
+	const size, share = 240 << 10, 64 << 20
 	own := connect(t, pawl.Endpoint, user)
 	own.succeed(t, post(maps, fmt.Sprintf(`{"metadata":{"name":"a"},"data":{"a":%q}}`, strings.Repeat("x", size))))
 	list := rawRequest{path: maps + "?resourceVersion=0", header: http.Header{"Authorization": {"Bearer " + user.Token}}}
@@ -46,7 +46,7 @@ func TestLimitsCountCachedAnswersThatAreNotRead(t *testing.T) {
 		if response.StatusCode != http.StatusOK {
 			body, err := io.ReadAll(response.Body)
 			must(t, err)
-			must(t, wantLimit(rawAnswer{code: response.StatusCode, body: body}, http.StatusTooManyRequests, "128 MiB held for open requests"))
+			must(t, wantLimit(rawAnswer{code: response.StatusCode, body: body}, http.StatusTooManyRequests, "memory for requests"))
 			break
 		}
 		if unread > share/size+20 {
