@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -60,11 +62,7 @@ Signals are passed on, and pawl exits with the command's code.`,
 }
 
 func runThrough(ctx context.Context, cmd *cobra.Command, stateDir string, kubeconfig []byte, args []string) error {
-	dir, err := statedir.Open(stateDir)
-	if err != nil {
-		return err
-	}
-	path, remove, err := dir.Hold(".kubeconfig", kubeconfig)
+	path, remove, err := holdKubeconfig(stateDir, kubeconfig)
 	if err != nil {
 		return err
 	}
@@ -76,6 +74,24 @@ func runThrough(ctx context.Context, cmd *cobra.Command, stateDir string, kubeco
 	child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
 	child.WaitDelay = commandGrace
 	return supervise(child)
+}
+
+// holdKubeconfig writes the command's kubeconfig to the state directory or, if its disk is full, to a temporary one.
+func holdKubeconfig(stateDir string, kubeconfig []byte) (path string, remove func(), err error) {
+	dir, err := statedir.Open(stateDir)
+	if err != nil {
+		return "", nil, err
+	}
+	if path, remove, err = dir.Hold(".kubeconfig", kubeconfig); !statedir.Full(err) {
+		return path, remove, err
+	}
+	for _, elsewhere := range []string{os.TempDir(), "/dev/shm"} {
+		path = filepath.Join(elsewhere, "pawl-"+rand.Text()+".kubeconfig")
+		if statedir.WriteFile(path, kubeconfig) == nil {
+			return path, func() { _ = os.Remove(path) }, nil
+		}
+	}
+	return "", nil, fmt.Errorf("no disk has room for the command's kubeconfig; make some, or set TMPDIR: %w", err)
 }
 
 // supervise runs child to its end. Signals go to it and not to the proxy, which it may need while it shuts down.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"go.etcd.io/bbolt"
 )
@@ -19,17 +20,27 @@ var (
 )
 
 // File is a ledger in a bbolt file. Every write is on disk when it returns. It is safe for concurrent use.
-type File struct{ db *bbolt.DB }
+type File struct {
+	path string
+
+	mu sync.Mutex
+	db *bbolt.DB // nil until a full disk has room for the file
+}
 
 // Path is where the file is.
-func (f *File) Path() string { return f.db.Path() }
+func (f *File) Path() string { return f.path }
 
 // Close unlocks the file.
-func (f *File) Close() error { return f.db.Close() }
+func (f *File) Close() error {
+	if db := f.database(); db != nil {
+		return db.Close()
+	}
+	return nil
+}
 
 // Load reads the records.
 func (f *File) Load() (records Records, err error) {
-	err = f.db.View(func(tx *bbolt.Tx) (err error) {
+	err = f.view(func(tx *bbolt.Tx) (err error) {
 		records, err = readRecords(tx)
 		return err
 	})
@@ -81,7 +92,7 @@ func putObjects(bucket *bbolt.Bucket, objects []Object) error {
 
 // Incidents implements Journal.
 func (f *File) Incidents(context.Context) (incidents []Incident, err error) {
-	err = f.db.View(func(tx *bbolt.Tx) (err error) {
+	err = f.view(func(tx *bbolt.Tx) (err error) {
 		incidents, err = readAll[Incident](tx, incidentsBucket)
 		return err
 	})
@@ -124,8 +135,19 @@ func expire(tx *bbolt.Tx) error {
 	return nil
 }
 
+func (f *File) view(read func(*bbolt.Tx) error) error {
+	if db := f.database(); db != nil {
+		return db.View(read)
+	}
+	return nil
+}
+
 func (f *File) update(change func(*bbolt.Tx) error) error {
-	if err := f.db.Update(change); err != nil {
+	db, err := f.writable()
+	if err != nil {
+		return err
+	}
+	if err := db.Update(change); err != nil {
 		return fmt.Errorf("cannot write the ledger %s: %w", f.Path(), err)
 	}
 	return nil

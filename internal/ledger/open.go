@@ -43,7 +43,7 @@ func Open(path string) (*File, error) {
 	if err := initialize(db); err != nil {
 		return nil, errors.Join(explain(path, err), db.Close())
 	}
-	return &File{db: db}, nil
+	return &File{path: path, db: db}, nil
 }
 
 // create gives a ledger its name only once it is whole, so that an empty or short file is always damage.

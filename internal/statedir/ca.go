@@ -2,6 +2,7 @@ package statedir
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -43,13 +44,24 @@ func (d *Dir) CA() (*CA, error) {
 	if err != nil {
 		return nil, d.damaged(caFile, err, "restore it, or delete it to get a new CA and write kubeconfigs again")
 	}
-	// The copy for clients follows the CA, which may have been made anew. A sidecar's client reads it as another user.
-	if current, _ := os.ReadFile(d.file(caCertFile)); !bytes.Equal(current, ca.PEM()) {
-		if err := writeFile(d.file(caCertFile), ca.PEM(), 0o644); err != nil {
-			return nil, fmt.Errorf("cannot write the CA's certificate: %w; name a writable --state-dir", err)
-		}
+	if err := d.storeOrKeep(caCertFile, d.publishCA); err != nil {
+		return nil, fmt.Errorf("cannot write the CA's certificate: %w; name a writable --state-dir", err)
 	}
 	return ca, nil
+}
+
+// publishCA makes the copy for clients follow the stored CA, which may have been made anew. A sidecar's client reads it
+// as another user.
+func (d *Dir) publishCA() error {
+	data, err := os.ReadFile(d.file(caFile))
+	if err != nil {
+		return cmp.Or(d.Unstored(), err)
+	}
+	ca, err := parseCA(data)
+	if current, _ := os.ReadFile(d.file(caCertFile)); err != nil || bytes.Equal(current, ca.PEM()) {
+		return err
+	}
+	return writeFile(d.file(caCertFile), ca.PEM(), 0o644)
 }
 
 func parseCA(data []byte) (*CA, error) {

@@ -10,6 +10,7 @@
 //	ca.crt           the certificate alone, for clients
 //	ledger[-N].db    the ledgers, which have a format of their own
 //	manifests/       copies of the objects that incidents lost, likewise
+//	cluster.json     in a default directory, which of the clusters at its URL it belongs to; it has a format of its own
 //	running/ID.json  one record for each running pawl, locked for as long as it runs
 //	running/ID.*     other files that last only as long as their lock
 //
@@ -17,6 +18,7 @@
 package statedir
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -26,6 +28,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -45,19 +48,24 @@ var generatedToken = regexp.MustCompile(`^` + tokenPrefix + `[A-Z2-7]{26,}$`)
 
 // Dir is a state directory.
 type Dir struct {
-	path string
+	path    string
+	patient bool // it keeps in memory what a full disk refuses
+
+	mu       sync.Mutex
+	unstored []unstored
 }
 
-// Open returns the state directory at path, and makes it if there is none.
+// Open returns the state directory at path, and makes it if there is none. On a full disk it works from memory:
+// see Retry.
 func Open(path string) (*Dir, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
 		err = os.MkdirAll(path, 0o700)
 	}
-	if err != nil {
+	if err != nil && !Full(err) {
 		return nil, fmt.Errorf("cannot make the state directory: %w; name a writable one with --state-dir", err)
 	}
-	d := &Dir{path: path}
+	d := &Dir{path: path, patient: true}
 	format, err := d.readOrCreate(formatFile, func() ([]byte, error) { return fmt.Appendln(nil, currentFormat), nil })
 	if err != nil {
 		return nil, err
@@ -126,18 +134,38 @@ func (d *Dir) readOrCreate(name string, generate func() ([]byte, error)) ([]byte
 }
 
 func (d *Dir) create(name string, generate func() ([]byte, error)) ([]byte, error) {
+	made, err := generate()
+	if err != nil {
+		return nil, err
+	}
+	data, inUse := made, false
+	err = d.storeOrKeep(name, func() error {
+		stored, err := d.writeIfAbsent(name, made)
+		switch {
+		case err != nil:
+			inUse = true
+		case !inUse:
+			data = stored
+		case !bytes.Equal(stored, made):
+			return errors.New("another pawl has stored its own meanwhile")
+		}
+		return err
+	})
+	return data, err
+}
+
+// writeIfAbsent returns what the file then holds.
+func (d *Dir) writeIfAbsent(name string, data []byte) ([]byte, error) {
+	if err := os.MkdirAll(d.path, 0o700); err != nil {
+		return nil, err
+	}
 	lock, err := d.lock()
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
-
-	if data, err := os.ReadFile(d.file(name)); !errors.Is(err, fs.ErrNotExist) {
-		return data, err
-	}
-	data, err := generate()
-	if err != nil {
-		return nil, err
+	if stored, err := os.ReadFile(d.file(name)); !errors.Is(err, fs.ErrNotExist) {
+		return stored, err
 	}
 	return data, WriteFile(d.file(name), data)
 }

@@ -36,14 +36,28 @@ type Record struct {
 }
 
 // Announce publishes r until withdraw is called or the process ends. The record counts only while this process holds its
-// lock, so neither a crash nor a reused process ID or port can make a stale one look alive.
+// lock, so neither a crash nor a reused process ID or port can make a stale one look alive. Retry must have returned
+// before withdraw is called.
 func (d *Dir) Announce(r Record) (withdraw func(), err error) {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
 	}
-	_, withdraw, err = d.Hold(recordSuffix, data)
-	return withdraw, err
+	release, stored := func() {}, false
+	err = d.storeOrKeep("the record by which commands find pawl", func() error {
+		_, whole, err := d.Hold(recordSuffix, data)
+		if err == nil {
+			release()
+			release, stored = whole, true
+		}
+		return err
+	})
+	if err == nil && !stored {
+		if _, brief, err := d.Hold(r.briefName(), nil); err == nil {
+			release = brief
+		}
+	}
+	return func() { release() }, err
 }
 
 // Hold writes data to a new private file that lasts until release is called. If the process is killed, a later pawl
@@ -71,7 +85,10 @@ func createHeld(unfinished, path string, data []byte) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = f.Write(data); err == nil {
+	if len(data) > 0 {
+		_, err = f.Write(data)
+	}
+	if err == nil {
 		err = os.Rename(unfinished, path)
 	}
 	if err != nil {
@@ -88,6 +105,11 @@ func (d *Dir) Running() ([]Record, error) {
 	}
 	var running []Record
 	for _, path := range paths {
+		if filepath.Ext(path) == briefSuffix && held(path) {
+			if r, ok := parseBrief(path); ok {
+				running = append(running, r)
+			}
+		}
 		if filepath.Ext(path) != recordSuffix || !held(path) {
 			continue
 		}
