@@ -27,7 +27,7 @@ type Config struct {
 	// Profiling adds /debug/pprof to MetricsListen.
 	Profiling bool
 	// StateDir holds pawl's CA, the owner token and the ledger.
-	// Default: one for each server URL under the user's state directory.
+	// Default: one for each cluster under the user's state directory.
 	StateDir string
 
 	// TLSCertFile and TLSPrivateKeyFile are the serving certificate. Default: one from pawl's own CA.

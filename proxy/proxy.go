@@ -18,11 +18,13 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/pawl-proxy/pawl/internal/cachesource"
+	"github.com/pawl-proxy/pawl/internal/clusterid"
 	"github.com/pawl-proxy/pawl/internal/handler"
 	"github.com/pawl-proxy/pawl/internal/rescue"
 	"github.com/pawl-proxy/pawl/internal/server"
 	"github.com/pawl-proxy/pawl/internal/serving"
 	"github.com/pawl-proxy/pawl/internal/statedir"
+	"github.com/pawl-proxy/pawl/internal/witness"
 )
 
 // A Proxy is one pawl.
@@ -33,6 +35,7 @@ type Proxy struct {
 	ownerToken string
 	tls        *serving.TLS
 	ledgerPath string
+	witness    *witness.Witness
 	cacheNames *cachesource.Names
 	rescuer    *rescue.Rescuer
 	// h holds the parts that requests use.
@@ -45,7 +48,7 @@ type Proxy struct {
 }
 
 // New checks the configuration, opens the state directory and binds the
-// listeners. It moves no traffic. Only Run frees what it holds.
+// listeners. It moves no traffic, beyond a look at a shared Ledger. Only Run frees what it holds.
 func New(config Config) (*Proxy, error) {
 	config, err := config.complete()
 	if err != nil {
@@ -53,14 +56,29 @@ func New(config Config) (*Proxy, error) {
 	}
 	p := &Proxy{config: config, h: newHandler(config)}
 	for _, wire := range []func() error{
-		p.wireUpstreams, p.wireListener, p.wireState, p.wireIdentity, p.wireGuard, p.wireCache, p.wireLimits, p.wireRescue, p.wireAdmin,
+		p.wireUpstreams, p.wireListener, p.chooseState, p.wireState, p.wireIdentity,
+		p.wireGuard, p.wireCache, p.wireLimits, p.wireRescue, p.wireAdmin,
 	} {
 		if err := wire(); err != nil {
 			p.close()
 			return nil, err
 		}
 	}
+	p.background(func(ctx context.Context) { p.dir.Retry(ctx, config.Log) })
 	return p, nil
+}
+
+// chooseState finds the default state directory by what Cluster says alone, since New asks no apiserver for that.
+func (p *Proxy) chooseState() error {
+	if p.config.StateDir != "" {
+		return nil
+	}
+	choice, err := statedir.Claim(p.config.Cluster, func() string { return "" })
+	p.config.StateDir = choice.Path
+	p.background(func(ctx context.Context) {
+		choice.Settle(ctx, p.config.Log, func() string { return clusterid.UID(ctx, p.config.Cluster) })
+	})
+	return err
 }
 
 // Run serves until ctx ends, and then drains: open requests finish, and watches

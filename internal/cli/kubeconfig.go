@@ -123,15 +123,26 @@ func (f *kubeconfigFlags) localCluster(cmd *cobra.Command) (*clientcmdapi.Cluste
 	}
 	if len(state.running) > 0 {
 		r := state.running[0]
+		if r.CA == "" && f.caFile == "" {
+			return nil, errors.New("pawl could not record its CA on a full disk; make room on it, or pass --certificate-authority")
+		}
 		return &clientcmdapi.Cluster{Server: r.Server, CertificateAuthorityData: []byte(r.CA), TLSServerName: r.ServerName}, nil
 	}
-	dir, err := statedir.Open(state.path)
+	// Another cluster at the same URL must not get the directory whose CA is printed here.
+	path, err := f.state.pathBy(statedir.Claim)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := statedir.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	ca, err := dir.CA()
 	if err != nil {
 		return nil, err
+	}
+	if err := dir.Unstored(); err != nil {
+		return nil, fmt.Errorf("cannot store pawl's CA: %w; make room on the disk", err)
 	}
 	notef(cmd, "no pawl is running; this kubeconfig is for one that serves with the state directory %s", dir.Path())
 	return &clientcmdapi.Cluster{Server: "https://" + defaultListen, CertificateAuthorityData: ca.PEM()}, nil

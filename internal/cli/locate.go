@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 
+	"github.com/pawl-proxy/pawl/internal/clusterid"
 	"github.com/pawl-proxy/pawl/internal/statedir"
 )
 
@@ -17,12 +20,14 @@ type stateFlags struct {
 }
 
 func (f *stateFlags) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.stateDir, "state-dir", "", "state `directory` of the pawl (default: that of the kubeconfig's server)")
+	cmd.Flags().StringVar(&f.stateDir, "state-dir", "", "state `directory` of the pawl (default: that of the kubeconfig's cluster)")
 	f.cluster.addFlags(cmd)
 }
 
 // path never picks another cluster's directory than the one that a kubeconfig names, since commands also change things.
-func (f *stateFlags) path() (string, error) {
+func (f *stateFlags) path() (string, error) { return f.pathBy(statedir.Choose) }
+
+func (f *stateFlags) pathBy(choose func(*rest.Config, func() string) (statedir.Choice, error)) (string, error) {
 	if f.stateDir != "" {
 		return f.stateDir, nil
 	}
@@ -37,7 +42,12 @@ func (f *stateFlags) path() (string, error) {
 	if busy := busyDirs(config.Host); len(busy) > 0 {
 		return busy[0], nil
 	}
-	return statedir.Default(config.Host)
+	choice, err := choose(config, askUID(context.Background(), config))
+	return choice.Path, err
+}
+
+func askUID(ctx context.Context, config *rest.Config) func() string {
+	return func() string { return clusterid.UID(ctx, config) }
 }
 
 // busyDirs lists the default state directories in which a pawl runs: at the URL server, unless that is empty.

@@ -10,7 +10,7 @@ import (
 	"github.com/pawl-proxy/pawl/proxy"
 )
 
-const stateDirUsage = "`directory` of pawl's CA, owner token and ledger (default: one for each server URL under the user's state directory)"
+const stateDirUsage = "`directory` of pawl's CA, owner token and ledger (default: one for each cluster under the user's state directory)"
 
 // proxyFlags are the flags of "pawl serve" and "pawl run".
 type proxyFlags struct {
@@ -19,6 +19,8 @@ type proxyFlags struct {
 	config          proxy.Config
 	mode, reads     string
 	writeKubeconfig string
+	// state is set if the state directory is a default one.
+	state statedir.Choice
 }
 
 // proxyDefaults are where "pawl serve" and "pawl run" differ.
@@ -69,9 +71,10 @@ func (f *proxyFlags) newProxy(cmd *cobra.Command) (*proxy.Proxy, error) {
 		return nil, err
 	}
 	if c.StateDir == "" {
-		if c.StateDir, err = statedir.Default(c.Cluster.Host); err != nil {
+		if f.state, err = statedir.Claim(c.Cluster, askUID(cmd.Context(), c.Cluster)); err != nil {
 			return nil, err
 		}
+		c.StateDir = f.state.Path
 	}
 	if err := checkReplaceable(f.writeKubeconfig, f.cluster.rules().GetLoadingPrecedence()); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -61,11 +62,20 @@ func (f *proxyFlags) serve(ctx context.Context, cmd *cobra.Command, work func(ct
 		defer stop()
 		stopped <- p.Run(ctx)
 	}()
+	var storing sync.WaitGroup
+	storing.Go(func() { f.state.Settle(ctx, f.config.Log, askUID(ctx, f.config.Cluster)) })
 	kubeconfig, err := f.publishKubeconfig(p)
+	if statedir.Full(err) {
+		storing.Go(func() {
+			statedir.KeepTrying(ctx, f.config.Log, f.writeKubeconfig, func() error { return writePrivate(f.writeKubeconfig, kubeconfig) })
+		})
+		err = nil
+	}
 	if err == nil {
 		err = work(ctx, kubeconfig)
 	}
 	stop()
+	storing.Wait()
 	if failure := <-stopped; failure != nil {
 		return failure
 	}
@@ -82,7 +92,7 @@ func (f *proxyFlags) publishKubeconfig(p *proxy.Proxy) ([]byte, error) {
 		return data, err
 	}
 	if err := writePrivate(f.writeKubeconfig, data); err != nil {
-		return nil, fmt.Errorf("cannot write %s: %w; name a writable file with --write-kubeconfig", f.writeKubeconfig, err)
+		return data, fmt.Errorf("cannot write %s: %w; name a writable file with --write-kubeconfig", f.writeKubeconfig, err)
 	}
 	return data, nil
 }

@@ -15,7 +15,7 @@ const maxReadableName = 80
 
 var unsafeInName = regexp.MustCompile(`[^a-z0-9.]+`)
 
-// Default is the state directory for the cluster at serverURL: one of its own under the user's state directory.
+// Default is the state directory for the first cluster at serverURL, under the user's state directory. See Choose.
 func Default(serverURL string) (string, error) {
 	root, err := root()
 	if err != nil {
