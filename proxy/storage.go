@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,11 +17,8 @@ import (
 	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/rescue"
 	"github.com/pawl-proxy/pawl/internal/restarts"
-	"github.com/pawl-proxy/pawl/internal/witness"
+	"github.com/pawl-proxy/pawl/internal/statedir"
 )
-
-// maxLedgers is how many pawls with AnyLedger can share a state directory.
-const maxLedgers = 64
 
 func (p *Proxy) wireGuard() (err error) {
 	c, h := p.config, p.h
@@ -38,11 +34,9 @@ func (p *Proxy) wireGuard() (err error) {
 	}
 	p.closers = append(p.closers, config.Ledger.Close)
 	if c.Ledger != "" {
-		shared, err := ledger.Dial(c.Ledger)
-		if err != nil {
+		if config.Shared, err = p.dialLedger(); err != nil {
 			return err
 		}
-		config.Shared, p.closers = shared, append(p.closers, shared.Close)
 	}
 	h.Processes = process.NewTable(p.oneProcess())
 	config.Processes, h.Restarts = h.Processes, restarts.NewFinder(h.Upstreams, h.Processes)
@@ -51,16 +45,6 @@ func (p *Proxy) wireGuard() (err error) {
 	}
 	p.background(h.Guard.Run)
 	return nil
-}
-
-func (p *Proxy) openLedger() (file *ledger.File, err error) {
-	for n := range maxLedgers {
-		p.ledgerPath = p.dir.Ledger(n)
-		if file, err = ledger.Open(p.ledgerPath); !p.config.AnyLedger || !errors.Is(err, ledger.ErrLocked) {
-			break
-		}
-	}
-	return file, err
 }
 
 // oneProcess names the process that all callers are, if they are one. The ledger tells the pawls of one host apart.
@@ -103,16 +87,15 @@ func (p *Proxy) wireCache() (err error) {
 		Source: cachesource.Source{Pool: h.Upstreams, Feeds: h.Feeds, Guard: h.Guard},
 	}
 	if len(c.EtcdEndpoints) > 0 {
-		config.Witness, err = witness.New(witness.Config{
-			Endpoints: c.EtcdEndpoints, Prefix: c.EtcdPrefix, CAFile: c.EtcdCAFile, CertFile: c.EtcdCertFile, KeyFile: c.EtcdKeyFile,
-		})
-		if err != nil {
-			return fmt.Errorf("%w; correct the --etcd flags", err)
+		if config.Witness, err = p.dialWitness(); err != nil {
+			return err
 		}
-		p.closers = append(p.closers, config.Witness.Close)
 	}
 	if c.AuditLogPath != "" {
-		if h.Audit, err = cache.OpenAuditLog(c.AuditLogPath); err != nil {
+		if h.Audit, err = cache.OpenAuditLog(c.AuditLogPath); statedir.Full(err) {
+			c.Log.Warn("the disk has no room for the audit log, so pawl forwards every read; make room and restart it", "cause", err)
+			return nil
+		} else if err != nil {
 			return err
 		}
 		p.closers = append(p.closers, h.Audit.Close)

@@ -6,11 +6,13 @@ package witness
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -58,6 +60,15 @@ func New(config Config) (*Witness, error) {
 
 // Close ends the connection, and with it every Watch.
 func (w *Witness) Close() error { return w.client.Close() }
+
+// Header returns etcd's cluster ID and its revision now.
+func (w *Witness) Header(ctx context.Context) (*etcdserverpb.ResponseHeader, error) {
+	got, err := w.client.Get(ctx, w.directory(Collection{Resource: schema.GroupResource{Resource: "namespaces"}}), clientv3.WithCountOnly())
+	if err != nil {
+		return nil, err
+	}
+	return got.Header, nil
+}
 
 // A Collection is one resource, in one namespace or in all.
 type Collection struct {
