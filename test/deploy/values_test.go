@@ -24,6 +24,7 @@ func TestChartValues(t *testing.T) {
 	s := newSite(t, 1)
 	for name, test := range map[string]func(*testing.T, *release){
 		"gitops": testGitOps, "existing-secret": testExistingSecret, "cert-manager": testCertManager, "everything": testEverything,
+		"own-level": testOwnLevelAndConfigMapHeartbeat,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, &release{site: s, namespace: s.newNamespace(t, name)}) })
 	}
@@ -134,6 +135,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 	need(run(t, "", "helm", "lint", "--strict", "--kube-version=1.30.0", chart))(t)
 	for value, named := range map[string]string{
 		"replica=3":                                "replica",
+		"heartbeatResource=secrets":                "/heartbeatResource",
+		"flowSchema.shares=0":                      "/flowSchema/shares",
 		"mode=audit":                               "/mode",
 		"cache.resources={*}":                      "/cache/resources",
 		"tls.source=secret":                        "/tls/secretName",

@@ -24,13 +24,25 @@ reads: session
 onRollback: []
 # The apiservers' URLs. The default is the Service "kubernetes".
 upstreams: []
-# Each replica updates a Lease every second, which shows any restore that loses more than that.
+# Each replica updates an object every second, which shows any restore that loses more than that.
 heartbeat: true
+# leases or configmaps. Take configmaps where Leases have an etcd of their own: a Lease then shows no restore of the rest.
+heartbeatResource: leases
+
+# Gives pawl's own requests a priority level of their own, so that other service accounts cannot starve its checks.
+flowSchema:
+  enabled: false
+  # An existing level to use. By default the chart makes one with these shares; the apiserver's own levels have 245 in all.
+  priorityLevel: ""
+  shares: 20
+  # The lowest wins. The apiserver's schemas for service accounts have 900 and 9000.
+  matchingPrecedence: 850
 
 cache:
   # Plural names with their group, such as pods or deployments.apps. pawl gets the right to read all of each.
   resources: []
-  memory: 512Mi
+  # The default is a quarter of resources.limits.memory, or 512Mi without one. What the cache gets, clients do not.
+  memory: ""
 
 # After a rollback pawl saves the lost objects that its own account may read. See docs/rescue.md.
 rescue:
@@ -88,6 +100,7 @@ monitoring:
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
 
+# pawl stays within the memory limit, and refuses what would not fit. 1Gi carries 5,000 watches of one user; see docs/limits.md.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}

@@ -11,9 +11,11 @@
 - --reads={{ .Values.reads }}
 - --drain-period={{ .Values.shutdown.drainSeconds }}s
 - --cache={{ join "," .Values.cache.resources | default "none" }}
-- --cache-memory={{ .Values.cache.memory }}
+{{- with .Values.cache.memory }}
+- --cache-memory={{ . }}
+{{- end }}
 {{- if .Values.heartbeat }}
-- --heartbeat={{ .Release.Namespace }}/$(POD_NAME)
+- --heartbeat={{ if include "pawl.beatsConfigMap" . }}configmaps/{{ end }}{{ .Release.Namespace }}/$(POD_NAME)
 {{- end }}
 {{- if (.Values.rescue).secrets }}
 - --rescue-secrets

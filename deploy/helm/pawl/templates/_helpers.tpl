@@ -26,6 +26,11 @@
 {{ append .Values.clientNamespaces .Release.Namespace | uniq | sortAlpha | toYaml }}
 {{- end }}
 
+{{/* Empty for false. A release that reuses older values has no heartbeatResource. */}}
+{{- define "pawl.beatsConfigMap" -}}
+{{- if eq (.Values.heartbeatResource | default "leases") "configmaps" }}true{{ end -}}
+{{- end }}
+
 {{- define "pawl.labels" -}}
 app.kubernetes.io/name: pawl
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -36,15 +36,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 {{- if .Values.heartbeat }}
+{{- $group := include "pawl.beatsConfigMap" . | empty | ternary "coordination.k8s.io" "" }}
+{{- $resource := .Values.heartbeatResource | default "leases" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "pawl.metadata" (list . "") }}
 rules:
   # RBAC cannot limit a create to a name.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
+  - {apiGroups: [{{ quote $group }}], resources: [{{ $resource }}], verbs: [create]}
+  - apiGroups: [{{ quote $group }}]
+    resources: [{{ $resource }}]
     verbs: [get, list, update]
     resourceNames:
       {{- /* Never empty, which would mean every name. */}}
