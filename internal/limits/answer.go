@@ -21,7 +21,7 @@ const (
 func (c *Claim) HoldBody(size int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.hold(int64(size), toEnter)
+	return c.hold(int64(size), toUpload)
 }
 
 // HoldAnswer counts the most that pawl holds of an answer at once. It is not refusable once a write has happened.

@@ -31,10 +31,12 @@ func (q *quota) take(holder string, amount int64) bool {
 // A fraction is one part in so many.
 type fraction int64
 
-// A client at its limit can open nothing more, while what it has open can still carry a large answer.
+// Uploads stop first, so that they leave their client room for small requests. A client that can open nothing more can
+// still be sent a large answer on what it has open.
 const (
-	toEnter fraction = 4
-	toGrow  fraction = 8
+	toUpload fraction = 3
+	toEnter  fraction = 4
+	toGrow   fraction = 8
 )
 
 // takeLeaving is take for a holder that may have what the others have left, less a fraction. So a lone client can use

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -63,11 +65,30 @@ func BenchmarkHarmlessMemory(b *testing.B) {
 	for range 4 {
 		s.users = append(s.users, newUser(b, s.Cluster, allRights))
 	}
+	b.Run("list-at-full-speed", s.timeList)
 	for _, scale := range []int{1, 4} {
 		for i, named := range s.cases(b, scale) {
 			b.Run(fmt.Sprintf("%dMiB/%s", 256*scale, named.name), func(b *testing.B) { s.measure(b, int64(scale)<<28, s.cases(b, scale)[i]) })
 		}
 	}
+}
+
+// timeList compares a forwarded list under the smallest window with a direct one.
+func (s *memorySite) timeList(b *testing.B) {
+	through := connect(b, startPawlUnder(b, 256<<20, s.Endpoints(), "--cache=none").Endpoint, cluster.Admin)
+	var took [2]time.Duration
+	for range 15 {
+		for i, client := range []rawClient{s.direct, through} {
+			began := time.Now()
+			response, err := client.open(b.Context(), rawRequest{path: s.list, accept: acceptProtobuf})
+			must(b, err)
+			_, err = io.Copy(io.Discard, response.Body)
+			must(b, errors.Join(err, response.Body.Close()))
+			took[i] += time.Since(began)
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(took[1])/float64(took[0]), "time/direct")
 }
 
 func (s *memorySite) measure(b *testing.B, limit int64, c memoryCase) {

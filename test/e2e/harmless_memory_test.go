@@ -35,8 +35,6 @@ type memoryCrowd struct {
 	failure                   atomic.Pointer[error]
 }
 
-func readAtFullSpeed(_ context.Context, body io.Reader) { _, _ = io.Copy(io.Discard, body) }
-
 func readAt200KBASecond(ctx context.Context, body io.Reader) {
 	for tick := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-tick {
 		if _, err := io.CopyN(io.Discard, body, 20_000); err != nil {
