@@ -61,7 +61,8 @@ type Config struct {
 
 	// OnRollback says what an incident does, as "[GROUP=]fence" or "[GROUP=]resync". Default: fence.
 	OnRollback []string
-	// Heartbeat is a Lease, as NAMESPACE/NAME, that pawl writes every second to notice any restore. Default: none.
+	// Heartbeat is a Lease, as NAMESPACE/NAME, that pawl writes every second to notice any restore; or a ConfigMap, as
+	// configmaps/NAMESPACE/NAME. Default: none.
 	Heartbeat string
 	// Ledger is an etcd, other than the cluster's, through which replicas share incidents, as
 	// etcd://HOST:PORT[,HOST:PORT...][/PREFIX][?cafile=FILE&certfile=FILE&keyfile=FILE]. Default: each replica has its own.
