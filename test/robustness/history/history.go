@@ -29,6 +29,11 @@ type History struct {
 	Faults     []Fault
 	Outages    []Outage
 	Incidents  []Incident
+
+	Twins    Twins
+	Failures []Failure
+	Cuts     []Cut
+	Late     []Lateness
 }
 
 // An Object is one version of an object.

@@ -92,7 +92,8 @@ func (c *checker) readsOf(t *timeline, k key) (reads []porcupine.Operation) {
 		if rows[op.Process] == 0 {
 			rows[op.Process] = len(rows) + 1
 		}
-		reads = append(reads, porcupine.Operation{ClientId: rows[op.Process], Input: access{state, state}, Call: int64(op.Call), Return: int64(op.Return)})
+		call := c.freshAsOf(op, op.Call)
+		reads = append(reads, porcupine.Operation{ClientId: rows[op.Process], Input: access{state, state}, Call: int64(call), Return: int64(op.Return)})
 	}
 	return reads
 }

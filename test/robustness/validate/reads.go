@@ -25,10 +25,25 @@ func (c *checker) freshStart() {
 			continue
 		}
 		began := first[start{op.Client, op.Resource}]
-		if missed := op.missed(op.in.committedBefore(began)); missed != nil {
+		if missed := op.missed(op.in.committedBefore(c.freshAsOf(op, began))); missed != nil {
 			c.violate(ErrFreshStart, "%s; it lacks %s, before the process first read at %s", op, missed, began)
 		}
 	}
+}
+
+// freshAsOf returns the time whose commits a read must hold, if it is to be as fresh as a quorum read sent at another.
+// That is earlier for a list on late storage, and for the cache, which lists prove fresh.
+func (c *checker) freshAsOf(op operation, sent history.Time) history.Time {
+	if op.Verb == history.Get && op.Served != "cache" {
+		return sent
+	}
+	asOf := sent
+	for _, late := range c.Late {
+		if sent <= late.Ended {
+			asOf = min(asOf, max(sent-late.By, late.Began))
+		}
+	}
+	return asOf
 }
 
 // A session is what has one floor. Replicas share none, and each era starts anew.

@@ -20,6 +20,7 @@ var (
 	ErrLiveWatches    = errors.New("live watches")
 	ErrSilentRollback = errors.New("no silent rollback")
 	ErrSafeRecovery   = errors.New("safe recovery")
+	ErrHarmless       = errors.New("harmless")
 	ErrTransparent    = errors.New("transparent")
 	ErrLinearizable   = errors.New("linearizable")
 	ErrAvailable      = errors.New("available")
@@ -47,7 +48,7 @@ func Check(h *history.History) []Violation {
 	c := newChecker(h)
 	for _, validator := range []func(){
 		c.freshStart, c.monotonic, c.liveWatches, c.noSilentRollback, c.safeRecovery,
-		c.transparent, c.linearizable, c.available, c.noFalseIncident,
+		c.harmless, c.transparent, c.linearizable, c.available, c.noFalseIncident,
 	} {
 		validator()
 	}
