@@ -22,11 +22,11 @@ import (
 	"github.com/pawl-proxy/pawl/test/robustness/history"
 )
 
-const (
-	readTimeout = 10 * time.Second
-	// writeTimeout is short, so that a write to a frozen apiserver ends with an unknown outcome and its client goes on.
-	writeTimeout = 2 * time.Second
-)
+const readTimeout = 10 * time.Second
+
+// writeTimeouts has a short one, so that a write to a frozen apiserver ends with an unknown outcome and its client goes
+// on, and one that outlasts any wait for a check.
+var writeTimeouts = []time.Duration{2 * time.Second, 5 * time.Second}
 
 // serial numbers processes and writes. Objects outlive a run, so it does too.
 var serial atomic.Int64
@@ -51,6 +51,9 @@ func newClient(recorder *recorder, random *rand.Rand, from netip.Addr, to *front
 	c.config.Dial = c.dialer.DialContext
 	if random.IntN(5) == 0 {
 		c.config.NextProtos = []string{"http/1.1"}
+	}
+	if to.twins != nil {
+		c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return twinned{to.twins, c.Client, next} })
 	}
 	var err error
 	if c.http, err = rest.HTTPClientFor(c.config); err != nil {
@@ -86,11 +89,8 @@ func (c *client) send(ctx context.Context, op *history.Operation, r resource, me
 		return response, nil
 	}
 	defer response.Body.Close()
-	var status metav1.Status
-	if text, _ := io.ReadAll(response.Body); decode(text, &status) != nil {
-		status.Message = string(text)
-	}
-	op.Error = status.Message
+	text, _ := io.ReadAll(response.Body)
+	op.Error = messageOf(text)
 	return nil, nil
 }
 
@@ -98,7 +98,7 @@ func (c *client) send(ctx context.Context, op *history.Operation, r resource, me
 func (c *client) fetch(ctx context.Context, op *history.Operation, r resource, method, path string, body []byte, into message) error {
 	timeout := readTimeout
 	if !op.IsRead() {
-		timeout = writeTimeout
+		timeout = pick(c.random, writeTimeouts)
 	}
 	// The end of a process's life does not interrupt its request.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)

@@ -19,13 +19,19 @@ const (
 	slowPause = 20 * time.Millisecond
 	// reconnectTime is how long clients may take to notice that their connection has gone.
 	reconnectTime = 100 * time.Millisecond
+	// cutTime is how long pawl may take, since it learns that through the balancer.
+	cutTime = 500 * time.Millisecond
 )
 
-// A faultKind injects a fault, and returns once it has healed.
+// An injector injects a fault, and returns once it has healed.
+type injector = func(*run, context.Context, step) error
+
 type faultKind struct {
 	name   string
-	inject func(*run, context.Context, step) error
+	inject injector
 }
+
+var everyReplica, behindBalancer = []int{0, 1}, []int{1}
 
 const killPawl = "kill-pawl"
 
@@ -33,11 +39,20 @@ var (
 	controlFaults = []faultKind{
 		{"lag", onAPIServer(func(s *cluster.APIServer) { s.Relay.Delay(cacheLag) })},
 		{"stall", onAPIServer(func(s *cluster.APIServer) { s.Relay.Hold() })},
-		{"partition", onAPIServer(func(s *cluster.APIServer) { s.Relay.Partition() })},
-		{"freeze", onAPIServer(func(s *cluster.APIServer) { s.Freeze() })},
-		{"kill-apiserver", func(r *run, ctx context.Context, s step) error { return r.cluster.APIServers[s.target].Restart(ctx) }},
-		{"move-leader", func(r *run, ctx context.Context, _ step) error { return process.Poll(ctx, r.cluster.Etcd.MoveLeader) }},
+		{"partition", cutting(onAPIServer(func(s *cluster.APIServer) { s.Relay.Partition() }))},
+		{"freeze", cutting(onAPIServer(func(s *cluster.APIServer) { s.Freeze() }))},
+		{"kill-apiserver", cutting(func(r *run, ctx context.Context, s step) error { return r.cluster.APIServers[s.target].Restart(ctx) })},
+		{"move-leader", cutting(func(r *run, ctx context.Context, _ step) error { return process.Poll(ctx, r.cluster.Etcd.MoveLeader) })},
 		{"compact", func(r *run, ctx context.Context, _ step) error { return r.chronicle.compact(ctx) }},
+		{"late-lists", (*run).lateLists},
+		{"stop-kms", (*run).stopKMS},
+		{"freeze-events", (*run).freezeEvents},
+		{"gateway", (*run).gateway},
+		{"delete-many", (*run).deleteMany},
+		{"throttle-pawl", ofPawl(starvePawl(cluster.Reject))},
+		{"queue-pawl", ofPawl(starvePawl(cluster.Queue))},
+		{"revoke-pawl", ofPawl((*run).revokePawl)},
+		{"expire-pawl", ofPawl((*run).expirePawl)},
 	}
 	edgeFaults = []faultKind{
 		{killPawl, (*run).killPawl},
@@ -45,7 +60,7 @@ var (
 		{"slow-clients", func(r *run, ctx context.Context, s step) error { return slow(ctx, r.fronts[s.target], s.hold) }},
 		{"cut-upstreams", func(r *run, ctx context.Context, s step) error {
 			sleep(ctx, s.hold)
-			r.back.Cut()
+			r.cutUpstreams()
 			return nil
 		}},
 		{"slow-upstreams", func(r *run, ctx context.Context, s step) error { return slow(ctx, r.back, s.hold) }},
@@ -92,7 +107,26 @@ func (r *run) outage(outage history.Outage, during func() error) error {
 	return err
 }
 
-func onAPIServer(impair func(*cluster.APIServer)) func(*run, context.Context, step) error {
+// recordCut notes that, since some time, the writes which some replicas sent on may have got no answer.
+func (r *run) recordCut(replicas []int, began history.Time) {
+	cut := history.Cut{Replicas: replicas, Began: began, Ended: r.recorder.now() + cutTime}
+	r.recorder.record(func(h *history.History) { h.Cuts = append(h.Cuts, cut) })
+}
+
+// cutting marks a fault that can leave a write's outcome unknown.
+func cutting(inject injector) injector {
+	return func(r *run, ctx context.Context, s step) error {
+		defer r.recordCut(everyReplica, r.recorder.now())
+		return inject(r, ctx, s)
+	}
+}
+
+func (r *run) cutUpstreams() {
+	defer r.recordCut(behindBalancer, r.recorder.now())
+	r.back.Cut()
+}
+
+func onAPIServer(impair func(*cluster.APIServer)) injector {
 	return func(r *run, ctx context.Context, s step) error {
 		server := r.cluster.APIServers[s.target]
 		impair(server)

@@ -40,6 +40,8 @@ type front struct {
 	cluster.Endpoint
 	open  *connrotation.ConnectionTracker
 	pause atomic.Int64
+	// twins is set if the endpoint is a pawl.
+	twins *twins
 }
 
 func newFront(to cluster.Endpoint) *front {

@@ -79,7 +79,7 @@ func (c campaign) run(o options) (err error) {
 	klog.SetLogger(logr.Discard()) // Informers log each fault that they meet.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	servers, err := startCluster(ctx)
+	servers, err := startPlane(ctx)
 	if err != nil {
 		return err
 	}

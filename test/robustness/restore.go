@@ -47,6 +47,7 @@ var restores = []faultKind{
 			return err
 		}
 		sleep(ctx, poisonTime)
+		defer r.recordCut(everyReplica, r.recorder.now())
 		return restart(ctx, slices.Concat(servers[:s.target], servers[s.target+1:]))
 	}},
 }
@@ -68,7 +69,8 @@ func (r *run) rollBack(ctx context.Context, poisoned []*cluster.APIServer, resto
 	if err := r.listIncidents(ctx); err != nil {
 		return err
 	}
-	return r.outage(history.Outage{Replicas: []int{0, 1}}, func() error {
+	return r.outage(history.Outage{Replicas: everyReplica}, func() error {
+		r.twins.paused.Store(true)
 		if err := r.endEra(ctx); err != nil {
 			return err
 		}
@@ -86,6 +88,7 @@ func (r *run) rollBack(ctx context.Context, poisoned []*cluster.APIServer, resto
 		}
 		r.volumesDoomed.Store(true)
 		r.restores.Add(1)
+		r.twins.paused.Store(false)
 		return r.acknowledge(ctx)
 	})
 }

@@ -11,19 +11,32 @@ import (
 	"github.com/pawl-proxy/pawl/test/robustness/validate"
 )
 
-// shortSeed has the cache on, stalls an apiserver, kills a pawl, and restores etcd without a slow restart of any apiserver.
+// shortSeed has the cache on.
 const shortSeed = 76
+
+// shortScript restores etcd without a slow restart of any apiserver. Each fault of pawl's credential outlasts the second
+// between two checks.
+var shortScript = []round{
+	{{{"stall", 1, 3 * time.Second}}, {{killPawl, 1, 900 * time.Millisecond}, {"slow-clients", 0, time.Second}}},
+	{
+		{{"move-leader", 0, 0}, {"expire-pawl", 0, 1500 * time.Millisecond}, {"revoke-pawl", 0, 1500 * time.Millisecond}},
+		{{"slow-upstreams", 0, 800 * time.Millisecond}, {"cut-clients", 0, 800 * time.Millisecond}},
+	},
+	{{{"restore-bumped", 0, 0}}},
+}
 
 func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 	klog.SetLogger(logr.Discard())
-	c, err := startCluster(t.Context())
+	c, err := startPlane(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = c.Close() })
 	play := func(t *testing.T, direct bool) outcome {
 		t.Helper()
-		o := options{seed: shortSeed, pause: 50 * time.Millisecond, relist: 2 * time.Second, brief: true, direct: direct, log: t.Logf}
+		o := options{
+			seed: shortSeed, script: shortScript, pause: 50 * time.Millisecond, relist: 2 * time.Second, brief: true, direct: direct, log: t.Logf,
+		}
 		out, err := record(t.Context(), c, o, (*run).play)
 		if err != nil {
 			t.Fatal(err)
@@ -37,6 +50,9 @@ func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 		out := play(t, false)
 		if writes, deletes := validate.Refusals(out.history); writes == 0 || deletes == 0 {
 			t.Errorf("pawl refused %d writes on the lost history and %d deletes of restored objects, want some of each", writes, deletes)
+		}
+		if out.history.Twins.Served == 0 || len(out.history.Failures) == 0 {
+			t.Errorf("%d twins were served and %d failures recorded, want some of each", out.history.Twins.Served, len(out.history.Failures))
 		}
 		if len(out.violations) > 0 {
 			dir, err := out.save(os.TempDir(), shortSeed)

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
 	"github.com/pawl-proxy/pawl/test/pawltest"
@@ -38,39 +37,15 @@ type options struct {
 	direct bool
 	// skip names kinds of faults to leave out.
 	skip []string
-	log  func(format string, args ...any)
+	// script, if set, has the rounds to play instead of the seed's.
+	script []round
+	log    func(format string, args ...any)
 }
 
 // The seed also chooses pawl's flags, so that any six seeds in a row cover every combination.
 
 func (o options) cache() string      { return []string{"none", "auto", "witness"}[o.seed%3] }
 func (o options) linearizable() bool { return o.seed%2 == 1 && !o.direct }
-
-// startCluster starts a control plane that several runs may use, one after another.
-func startCluster(ctx context.Context) (*cluster.Cluster, error) {
-	if err := checkAddresses(); err != nil {
-		return nil, err
-	}
-	c, err := cluster.Start(ctx, cluster.Options{APIServers: apiservers, Etcd: cluster.EtcdOptions{Members: etcdMembers}})
-	if err != nil {
-		return nil, err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		_, err := c.InstallCRD(ctx, cluster.CRD(widgets.group, widgets.kind))
-		return err
-	})
-	for n := range users {
-		group.Go(func() error {
-			_, err := c.Grant(ctx, cluster.User(n), namespace, cluster.Rule("*", "*", configMaps.name, widgets.name))
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
-}
 
 // A run is the servers and the record of one seed.
 //
@@ -83,10 +58,11 @@ type run struct {
 	random   *rand.Rand
 	recorder *recorder
 
-	cluster *cluster.Cluster
+	cluster *plane
 	back    *cluster.Balancer
 	pawls   []*pawltest.Pawl
 	fronts  []*front
+	twins   *twins
 
 	chronicle *chronicle
 	eraBegan  history.Time
@@ -103,7 +79,7 @@ type run struct {
 }
 
 // record plays a scenario on a cluster. It returns the history, if there is a whole one, and pawl's logs.
-func record(ctx context.Context, c *cluster.Cluster, o options, scenario func(*run, context.Context) error) (out outcome, err error) {
+func record(ctx context.Context, c *plane, o options, scenario func(*run, context.Context) error) (out outcome, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r := &run{
@@ -121,6 +97,7 @@ func record(ctx context.Context, c *cluster.Cluster, o options, scenario func(*r
 		return out, err
 	}
 	err = scenario(r, ctx)
+	r.twins.close()
 	if endErr := errors.Join(r.listIncidents(ctx), r.endEra(ctx)); endErr != nil {
 		return out, errors.Join(err, endErr)
 	}
@@ -134,14 +111,16 @@ func (r *run) start(ctx context.Context) (err error) {
 	if r.back, err = cluster.StartBalancer(r.cluster.Endpoints()...); err != nil {
 		return err
 	}
+	r.twins = newTwins(r.recorder, r.cluster.Endpoints(), r.back.Endpoint)
 	for _, upstreams := range [replicas][]cluster.Endpoint{r.cluster.Endpoints(), {r.back.Endpoint}} {
-		target := r.back.Endpoint
+		front := newFront(r.back.Endpoint)
 		if !r.options.direct {
-			if target, err = r.startPawl(ctx, upstreams); err != nil {
+			if front.Endpoint, err = r.startPawl(ctx, upstreams); err != nil {
 				return err
 			}
+			front.twins = r.twins
 		}
-		r.fronts = append(r.fronts, newFront(target))
+		r.fronts = append(r.fronts, front)
 	}
 	return r.beginEra(ctx)
 }
@@ -157,7 +136,11 @@ func (r *run) startPawl(ctx context.Context, upstreams []cluster.Endpoint) (clus
 	if r.options.linearizable() {
 		flags = append(flags, "--reads=linearizable")
 	}
-	pawl, err := pawltest.Start(ctx, pawltest.Options{Upstreams: upstreams, Flags: flags})
+	kubeconfig, err := r.cluster.writeKubeconfig(upstreams[0])
+	if err != nil {
+		return cluster.Endpoint{}, err
+	}
+	pawl, err := pawltest.Start(ctx, pawltest.Options{Upstreams: upstreams, KubeconfigFile: kubeconfig, Flags: flags})
 	if err != nil {
 		return cluster.Endpoint{}, err
 	}
@@ -193,7 +176,11 @@ func (r *run) play(ctx context.Context) error {
 
 	end := time.Now().Add(r.options.duration)
 	sleep(ctx, calm)
-	for i, lanes := range schedule(r.options.seed, r.options.skip) {
+	rounds := schedule(r.options.seed, r.options.skip)
+	if r.options.script != nil {
+		rounds = slices.All(r.options.script)
+	}
+	for i, lanes := range rounds {
 		if ctx.Err() != nil || i > firstRestore && time.Now().After(end) {
 			break
 		}

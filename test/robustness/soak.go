@@ -63,7 +63,7 @@ func (r *run) soak(ctx context.Context) error {
 // rest leaves the replicas without clients, and then measures them.
 func (r *run) rest(ctx context.Context) (footprints []footprint, err error) {
 	// No read is made meanwhile, so none can be answered.
-	err = r.outage(history.Outage{Replicas: []int{0, 1}}, func() error {
+	err = r.outage(history.Outage{Replicas: everyReplica}, func() error {
 		sleep(ctx, idleTime)
 		for _, pawl := range r.pawls {
 			f, err := measure(ctx, pawl)
