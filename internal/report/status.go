@@ -23,6 +23,12 @@ func (b *Backend) Status() *pawlv1.GetStatusResponse {
 	}
 	for _, u := range b.Upstreams.Status() {
 		s.Upstreams = append(s.Upstreams, describeUpstream(u))
+		if u.HTTP1 {
+			s.Caveats = append(s.Caveats, &pawlv1.Caveat{
+				Kind: "HTTP1Upstream", Remedy: "Turn on HTTP/2 there, or name the apiservers with --upstream.",
+				Message: u.URL + " speaks only HTTP/1.1, so each watch takes a connection, and pawl cannot tell apart the apiservers behind it.",
+			})
+		}
 	}
 	b.Reporter.describeCounts(s)
 	b.describeRollbacks(s)

@@ -75,6 +75,7 @@ func TestHarmlessHTTP1Gateway(t *testing.T) {
 				as = pawl.Owner
 			}
 			wantInformersToWork(t, c, pawl.Endpoint, as)
+			adminWant(t, pawl, "status", "speaks only HTTP/1.1")
 		})
 	})
 }
