@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"github.com/pawl-proxy/pawl/internal/limits"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // largeItemBytes is what the reader of a list takes for an item of the largest size that a ConfigMap or a Secret can have.
@@ -12,6 +13,15 @@ const largeItemBytes = 2 << 20
 // listBytes is what a list takes while it streams: the upstream's window, the head with its spare capacity, two chunks
 // on their way, and the buffers of the reader and of gzip.
 func listBytes() int { return limits.Window() + listPeek + 5*chunkSize }
+
+// meter counts what upstreams answer from now on: the head of a list, or each whole object or event.
+func (x *exchange) meter() {
+	most := wire.MaxObjectSize
+	if x.kind == kindList {
+		most = listPeek
+	}
+	x.ctx = x.claim.Meter(x.ctx, most)
+}
 
 // An itemMeter counts the memory for an item that outgrows the buffer of a list's reader.
 type itemMeter struct {

@@ -63,6 +63,7 @@ func (x *exchange) read() error {
 
 // forwardRead sends a get or a list upstream, and the answer to the client.
 func (x *exchange) forwardRead(req *upstream.Request) error {
+	x.meter()
 	resp, err := x.fetch(req)
 	if err != nil {
 		return err

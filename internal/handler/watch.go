@@ -36,6 +36,7 @@ func (x *exchange) watch() error {
 		x.ctx, cancel = context.WithTimeout(x.ctx, o.lifetime())
 		defer cancel()
 	}
+	x.meter()
 	defer x.openStream()()
 
 	// A watch from a revision is not a read: it starts exactly there, or it would skip events.

@@ -29,6 +29,8 @@ type watcher struct {
 	socket   *websocket.Conn // nil over plain HTTP
 	opening  sync.Once       // ends when the client has the state that the watch starts from
 
+	// listed is what is counted for the list that the watch opens from, until that has been sent.
+	listed int
 	queue  eventQueue
 	broken error // the connection failed, or the client stalled
 }
@@ -37,6 +39,12 @@ type watcher struct {
 // a *errors.StatusError, that is the last event; any other end is a clean one.
 func (x *exchange) stream(header http.Header, encoding wire.Encoding, deliver func(*watcher) error) error {
 	w := &watcher{x: x, encoding: encoding}
+	if x.quorum && x.claim.Answer() >= 2*listPeek { // The list is longer than its head.
+		w.listed = listBytes()
+		if err := x.claim.HoldAnswer(w.listed, true); err != nil {
+			return err
+		}
+	}
 	x.note(fact{kind: watchAccepted})
 	if !wsstream.IsWebSocketRequest(x.r) {
 		x.w.start(http.StatusOK, header)
@@ -81,6 +89,8 @@ func (w *watcher) run(deliver func(*watcher) error) {
 
 // opened says that the client has been sent the state that its watch starts from, at a revision if that is known.
 func (w *watcher) opened(revision consistency.Revision) {
+	w.listed = 0
+	w.x.claim.Sent(0)
 	if w.broken == nil {
 		w.opening.Do(func() { w.x.note(fact{kind: watchOpened, revision: revision}) })
 	}
@@ -152,9 +162,11 @@ func (w *watcher) add(change watch.EventType, object []byte) {
 
 func (w *watcher) flush() error {
 	if w.broken == nil {
-		w.x.claim.Sending(w.x.end)
+		if w.listed == 0 { // Otherwise the window is counted already.
+			w.x.claim.Sending(w.x.end)
+		}
 		w.broken = w.withDeadline(w.write)
-		w.x.claim.Sent(0)
+		w.x.claim.Sent(w.listed)
 	}
 	w.queue.empty(w.broken == nil)
 	return w.broken

@@ -68,6 +68,7 @@ func (c *Claim) Sending(end func()) {
 
 // Sent gives back what was held for a stream's write, except for the part of the answer that it keeps.
 func (c *Claim) Sent(keep int) {
+	c.sends.Add(1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stopSending()

@@ -3,6 +3,7 @@ package limits
 import (
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -27,6 +28,9 @@ type Claim struct {
 	class  Class
 	// overdrawn is set if the answer was counted although there was no room. Only the request's own goroutine uses it.
 	overdrawn bool
+	// sends counts a stream's writes, and linked is set once an upstream connection is counted as the request's.
+	sends  atomic.Uint32
+	linked atomic.Bool
 
 	mu     sync.Mutex
 	budget *budget

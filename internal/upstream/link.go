@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/net/http2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pawl-proxy/pawl/internal/limits"
 )
 
 const (
@@ -114,6 +116,7 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	limits.Metered(ctx, resp)
 	answer := &Response{Response: resp, Link: l, Sent: sent, turnedAway: l.turnsAway(resp)}
 	if req.Peek > 0 {
 		if err := answer.peek(req.Peek); err != nil {

@@ -50,6 +50,8 @@ func (s *memorySite) cases(b *testing.B, scale int) []memoryCase {
 		{name: "idle-watches", crowd: watchers(2000*scale, 4, 100)},
 		{name: "stalled-watchers", crowd: watchers(750*scale, 4, 50), events: 30, eventSize: 20_000},
 		{name: "connections", crowd: watchers(400*scale*scale/(1+scale/2), 4, 1)},
+		{name: "large-gets", crowd: &memoryCrowd{size: 250 * scale, users: 4, perConnection: 50, request: rawRequest{path: s.few + "/large", accept: acceptProtobuf}}},
+		{name: "large-events", crowd: watchers(250*scale, 4, 50), events: 1, eventSize: 1_000_000},
 		{name: "large-writes", crowd: &memoryCrowd{size: 60 * scale, users: 4, perConnection: 5, request: write}},
 	}
 }
