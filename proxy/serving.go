@@ -34,7 +34,7 @@ const (
 // newHandler returns a handler with the parts that need no others.
 func newHandler(c Config) *handler.Handler {
 	return &handler.Handler{
-		Sessions: session.NewTable(maxIdleSessions), Lists: upstream.NewListLimit(maxListsPerResource, maxLists), Limits: limits.New(c.Log),
+		Sessions: session.NewTable(maxIdleSessions), Lists: upstream.NewListLimit(maxListsPerResource, maxLists),
 		Report: report.New(c.Log), Linearizable: c.Linearizable, OneProcess: c.OneProcess, Log: c.Log,
 	}
 }
@@ -72,11 +72,6 @@ func (p *Proxy) listen(address, flag string) (net.Listener, error) {
 
 func (p *Proxy) wireState() (err error) {
 	c := p.config
-	if c.StateDir == "" {
-		if c.StateDir, err = statedir.Default(c.Cluster.Host); err != nil {
-			return err
-		}
-	}
 	if p.dir, err = statedir.Open(c.StateDir); err != nil {
 		return err
 	}
