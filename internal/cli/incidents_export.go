@@ -114,14 +114,14 @@ func printHowToApply(cmd *cobra.Command, name string, summary *pawlv1.ManifestsS
 			export = append(export, manifests.ShellWord("--"+flag.Name+"="+flag.Value.String()))
 		}
 	})
-	wait := "kubectl wait --for=condition=Established"
+	wait := []string{"kubectl wait --for=condition=Established"}
 	for _, definition := range definitions {
-		wait += " " + manifests.ShellWord("crd/"+definition)
+		wait = append(wait, manifests.ShellWord("crd/"+definition))
 	}
 	notef(cmd, "kubectl cannot take a CustomResourceDefinition and its objects at once, so apply this export in two steps:")
 	for _, line := range []string{
 		fmt.Sprintf("%s --step=1 | %s -f -", strings.Join(export, " "), apply),
-		wait,
+		strings.Join(wait, " "),
 		fmt.Sprintf("%s --step=2 | %s -f -", strings.Join(export, " "), apply),
 	} {
 		cmd.PrintErrln("  " + printable(line))

@@ -106,7 +106,7 @@ func (o *old) resumed(read Read, now time.Time) {
 
 // asked notes a request that has not replaced its watch.
 func (o *old) asked(key ledger.Collection, listed bool, now time.Time) {
-	if w, _ := o.watch(key); o.awaits(w, now) && !(listed && o.asks[key].listed) {
+	if w, _ := o.watch(key); o.awaits(w, now) && (!listed || !o.asks[key].listed) {
 		o.asks[key] = ask{at: now, listed: listed}
 	}
 }

@@ -111,7 +111,7 @@ func (r *recovery) wouldLearn(p *process, key ledger.Collection) bool {
 		return !r.innocent[p.name]
 	}
 	_, known := o.watch(key)
-	return !o.restartedAs(key.User) && !(known && r.fenced())
+	return !o.restartedAs(key.User) && (!known || !r.fenced())
 }
 
 // opened notes that a process has a watch from a revision of the new epoch. If the lost history had that revision too,

@@ -23,7 +23,7 @@ func commandNames(t *testing.T) []string {
 
 func namesUnder(t *testing.T, command string) []string {
 	var help strings.Builder
-	args := append(strings.Fields(command)[1:], "--help")
+	args := strings.Fields(command + " --help")[1:]
 	// An unknown command gets its parent's help.
 	if code := cli.Main(t.Context(), args, strings.NewReader(""), &help, &help); code != 0 || !strings.Contains(help.String(), "Usage:\n  "+command) {
 		t.Errorf("%s --help exits with %d, and prints:\n%s", command, code, &help)

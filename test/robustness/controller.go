@@ -81,12 +81,14 @@ func (r *run) startViews(ctx context.Context, c *client) (_ views, stop func()) 
 		own, resource := *c, resources[i%len(resources)]
 		own.random = rand.New(rand.NewPCG(c.random.Uint64(), 0))
 		running.Go(func() {
-			for pause := errorPause; ctx.Err() == nil; sleep(ctx, pause) {
+			for ctx.Err() == nil {
 				w := newWatcher(&own, resource, history.Scope{Resource: resource.name})
 				w.watch.Informer, w.started = i, func() { all[i].Store(r.restores.Load()) }
-				if pause = errorPause; w.follow(ctx) {
+				pause := errorPause
+				if w.follow(ctx) {
 					pause += between(own.random, 0, r.options.relist)
 				}
+				sleep(ctx, pause)
 			}
 		})
 	}

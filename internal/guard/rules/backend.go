@@ -35,7 +35,7 @@ func (m *Machine) confirmBackend(j *Job, ref ledger.Ref) {
 		case got.Outcome == Answered:
 			m.move(own, got.Backend)
 		case got.Outcome != Refused:
-			j.end(noAnswer{got})
+			j.end(noAnswerError{got})
 		case own.Backend == LocalBackend:
 			own.Backend, m.changed[own.Name] = "", true
 		}

@@ -169,7 +169,7 @@ func (c *check) count(err error) {
 		return
 	}
 	c.m.failed++
-	failure, _ := errors.AsType[noAnswer](err)
+	failure, _ := errors.AsType[noAnswerError](err)
 	// Only callers can show whether storage answers a domain that is PartlyChecked.
 	if c.At != (Target{}) || failure.Outcome == Throttled || c.Kind == Narrow || c.d.State == PartlyChecked && c.Kind != Borrowed {
 		return

@@ -48,7 +48,7 @@ func evidenceOf(kind consistency.Evidence, ref ledger.Ref, recorded consistency.
 func (m *Machine) weigh(j *Job, found *evidence) {
 	resource := found.Object.Resource
 	hold := func() {
-		if d := m.home(resource); m.counts(found) && !(found.fromList() && m.isLate(d)) {
+		if d := m.home(resource); m.counts(found) && (!found.fromList() || !m.isLate(d)) {
 			m.contradict(d, found)
 		}
 	}

@@ -91,11 +91,11 @@ type Answer struct {
 	Credential identity.Credential
 }
 
-// noAnswer is the error of a job that ends for want of an answer.
-type noAnswer struct{ Answer }
+// noAnswerError is the error of a job that ends for want of an answer.
+type noAnswerError struct{ Answer }
 
-func (n noAnswer) Error() string { return n.Err.Error() }
-func (n noAnswer) Unwrap() error { return n.Err }
+func (n noAnswerError) Error() string { return n.Err.Error() }
+func (n noAnswerError) Unwrap() error { return n.Err }
 
 // A Job is a task under way: steps that each wait for reads. It is over when nothing is left to wait for.
 type Job struct {
@@ -178,7 +178,7 @@ func (j *Job) fail(err error) {
 // got reports whether an answer says something of an object. If storage gave none, that ends the job.
 func (j *Job) got(answer Answer) bool {
 	if answer.Outcome >= Failed {
-		j.end(noAnswer{answer})
+		j.end(noAnswerError{answer})
 	}
 	return answer.Outcome == Answered
 }

@@ -34,7 +34,8 @@ func (e *evidence) fromList() bool {
 // A secondLook reads a list's evidence again.
 type secondLook struct {
 	*Job
-	*evidence
+	ledger.Evidence
+	found *evidence
 	m     *Machine
 	d     *domain
 	at    Target
@@ -51,7 +52,7 @@ func (m *Machine) unlessLate(j *Job, d *domain, found *evidence, lost func()) {
 		lost()
 		return
 	}
-	l := &secondLook{Job: j, evidence: found, m: m, d: d, at: m.TargetOf(found.link), until: m.now.Add(max(lateFor-m.now.Sub(found.listed), 2*latePause))}
+	l := &secondLook{Job: j, Evidence: found.Evidence, found: found, m: m, d: d, at: m.TargetOf(found.link), until: m.now.Add(max(lateFor-m.now.Sub(found.listed), 2*latePause))}
 	records := l.records()
 	l.readAgain(func() {
 		for _, known := range records {
@@ -70,19 +71,23 @@ func (l *secondLook) records() (records []ledger.Object) {
 		}
 		return []ledger.Object{{Ref: l.Object, Sighting: newer}}
 	}
-	var others []inventory.Record
+	var candidates []inventory.Record
 	for _, resource := range l.m.resourcesOf(l.d) {
 		for known := range l.m.Inventory.Newest(resource, true) {
 			if known.Revision <= l.Found.Revision {
 				break
-			} else if !known.Seen.Before(l.begun) {
-				continue
-			} else if resource == l.Object.Resource {
-				records = append(records, known.Object)
-			} else {
-				others = append(others, known)
+			} else if known.Seen.Before(l.found.begun) {
+				candidates = append(candidates, known)
+				break
 			}
-			break
+		}
+	}
+	var others []inventory.Record
+	for _, known := range candidates {
+		if known.Resource == l.Object.Resource {
+			records = append(records, known.Object)
+		} else {
+			others = append(others, known)
 		}
 	}
 	for _, known := range newest(others, 1) {
@@ -143,7 +148,7 @@ func (l *secondLook) conclude(lost func()) {
 		if !l.m.isLate(l.d) {
 			l.m.warn("a quorum list trailed storage, and nothing was lost", slog.String("domain", l.d.Name), slog.String("upstream", l.Upstream))
 		}
-		l.d.late, l.late = l.m.now, true
+		l.d.late, l.found.late = l.m.now, true
 	case !l.answered && l.m.isLate(l.d):
 		l.fail(errStillLate)
 	default:
