@@ -9,7 +9,7 @@ import (
 // while theirs is not.
 
 // stallAfter is how long a request may go unanswered. Halfway there, a whole list gets a small one beside it.
-const stallAfter = time.Second
+const stallAfter = 2 * time.Second
 
 // ask is Source.Get for a request that readers may be waiting for.
 func (c *Collection) ask(ctx context.Context, key Key, name, query, accept string) (response *Response, err error) {

@@ -237,13 +237,13 @@ func TestAKnownCallerOutlastsAReviewThatFailsOrIsSlow(t *testing.T) {
 
 func TestASlowVerdictIsNotWaitedForAndServesLaterRequests(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		f := &slowReviewer{reviewer{allow: func(authorizationv1.ResourceAttributes) bool { return true }}, 2 * verdictPatience}
+		f := &slowReviewer{reviewer{allow: func(authorizationv1.ResourceAttributes) bool { return true }}, verdictPatience + time.Second/2}
 		r, list := f.resolver(), &request.RequestInfo{IsResourceRequest: true, Verb: "list", Resource: "pods"}
 		r.options.Transport = func(Credential) http.RoundTripper { return f }
 		if allowed, err := r.AllowedSoon(t.Context(), Own(), list); allowed || err == nil {
 			t.Errorf("before the answer: allowed %t, error %v", allowed, err)
 		}
-		time.Sleep(2 * verdictPatience)
+		time.Sleep(time.Second)
 		if allowed, err := r.AllowedSoon(t.Context(), Own(), list); !allowed || f.reviews != 1 {
 			t.Errorf("after it: allowed %t by %d reviews, error %v", allowed, f.reviews, err)
 		}

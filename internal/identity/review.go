@@ -20,7 +20,8 @@ import (
 const (
 	reviewTimeout = 30 * time.Second
 	// How long a request that can do without a review waits for it. The review goes on, for those that follow.
-	verdictPatience, namePatience = time.Second, 500 * time.Millisecond
+	// Doing without a verdict forwards a list, so a crowd must not give up on an apiserver that it has made slow.
+	verdictPatience, namePatience = 3 * time.Second, 500 * time.Millisecond
 	maxReviewBytes                = 1 << 20
 )
 
