@@ -76,6 +76,13 @@ type Config struct {
 	// Child says that all callers are one process, which starts after this proxy and ends with it.
 	Child bool
 
+	// LeaderLeases are leader-election Leases, each as NAMESPACE/NAME, or "*" for all. A holder whose term has ended may not
+	// write, and a standby takes over only once its watches are current. Default: none, and pawl only counts.
+	LeaderLeases []string
+	// EventsFirst are users, or "*" for all, whose writes are answered only after their own watches were sent the event.
+	// Default: none, and pawl only counts.
+	EventsFirst []string
+
 	// DrainPeriod is the time over which open watches are ended at shutdown. Default: 5s.
 	DrainPeriod time.Duration
 

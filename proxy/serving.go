@@ -14,6 +14,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/manifests"
+	"github.com/pawl-proxy/pawl/internal/optin"
 	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/server"
 	"github.com/pawl-proxy/pawl/internal/serving"
@@ -35,8 +36,16 @@ const (
 func newHandler(c Config) *handler.Handler {
 	return &handler.Handler{
 		Sessions: session.NewTable(maxIdleSessions), Lists: upstream.NewListLimit(maxListsPerResource, maxLists),
-		Report: report.New(c.Log), Linearizable: c.Linearizable, OneProcess: c.OneProcess, Log: c.Log,
+		Report: report.New(c.Log), Observing: handler.NewObserving(), Linearizable: c.Linearizable, OneProcess: c.OneProcess, Log: c.Log,
 	}
+}
+
+func (p *Proxy) wireWrites() (err error) {
+	if p.h.LeaderLeases, err = optin.Leases(p.config.LeaderLeases); err != nil {
+		return err
+	}
+	p.h.EventsFirst, err = optin.Users(p.config.EventsFirst)
+	return err
 }
 
 func (p *Proxy) wireUpstreams() (err error) {
@@ -106,6 +115,7 @@ func (p *Proxy) wireAdmin() (err error) {
 		Reporter: h.Report, Upstreams: h.Upstreams, Identities: h.Identities, Users: h.Sessions, Modes: h.Modes,
 		Processes: h.Processes, Restarts: h.Restarts, Guard: h.Guard, Manifests: manifests.In(p.dir.Path()),
 		Cache: h.Cache, Unresolved: p.cacheNames.Unresolved, Ready: h.Ready, OnModeChange: h.ApplyModes,
+		LeaderLeases: h.LeaderLeases, EventsFirst: h.EventsFirst,
 	}
 	if h.Report.Telemetry, err = telemetry.New(backend.Status); err != nil {
 		return err

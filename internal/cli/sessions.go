@@ -19,7 +19,7 @@ func newSessionsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sessions",
 		Short: "List the users whose requests go through pawl",
-		Long:  "List the users whose requests go through pawl. -o json and -o yaml also give each floor and each process.",
+		Long:  "List the users whose requests go through pawl. -o json and -o yaml also give each floor, process and term.",
 		Args:  argCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			answers, err := askOnce(cmd.Context(), &remote, func(ctx context.Context, t target) ([]*pawlv1.Session, error) {
@@ -28,7 +28,7 @@ func newSessionsCommand() *cobra.Command {
 			if len(answers) == 0 {
 				return err
 			}
-			header := []string{"USER", "MODE", "READS", "UPGRADED", "WOULD UPGRADE", "STALE", "FLOORS", "LAST SEEN", "PROCESSES", "USER AGENT"}
+			header := []string{"USER", "MODE", "READS", "UPGRADED", "WOULD UPGRADE", "STALE", "FLOORS", "LAST SEEN", "PROCESSES", "LEADS", "WRITES", "USER AGENT"}
 			return errors.Join(err, printMerged(cmd.OutOrStdout(), output, "sessions", answers, header, sessionRow))
 		},
 	}
@@ -56,7 +56,8 @@ func sessionRow(s *pawlv1.Session) []string {
 	return []string{
 		s.GetUser(), modeName(s.GetMode()),
 		number(reads.GetTotal()), number(reads.GetUpgraded()), number(reads.GetWouldUpgrade()), number(reads.GetStale()),
-		strconv.Itoa(len(s.GetFloors())), age(s.GetLastSeen()), processNames(s.GetProcesses()), s.GetUserAgent(),
+		strconv.Itoa(len(s.GetFloors())), age(s.GetLastSeen()), processNames(s.GetProcesses()),
+		terms(s.GetProcesses()), writeFaults(s.GetWrites()), s.GetUserAgent(),
 	}
 }
 
@@ -64,11 +65,16 @@ func processNames(processes []*pawlv1.Process) string {
 	const most = 2
 	var names []string
 	for _, p := range processes[:min(len(processes), most)] {
-		name, _, _ := strings.Cut(p.GetName(), " (") // A pod's UID would fill the line.
-		names = append(names, name)
+		names = append(names, shortName(p))
 	}
 	if len(processes) > most {
 		names = append(names, strconv.Itoa(len(processes)-most)+" more")
 	}
 	return strings.Join(names, ", ")
+}
+
+// shortName leaves out a pod's UID, which would fill the line.
+func shortName(p *pawlv1.Process) string {
+	name, _, _ := strings.Cut(p.GetName(), " (")
+	return name
 }

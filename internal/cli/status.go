@@ -89,6 +89,9 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 	if s.GetMode() == pawlv1.Mode_MODE_OBSERVE || reads.GetWouldUpgrade()+reads.GetStale() > 0 {
 		summary = append(summary, []string{"Observed:", fmt.Sprintf("%d would have been upgraded, %d seen to be stale", reads.GetWouldUpgrade(), reads.GetStale())})
 	}
+	if faults := writeFaults(s.GetWrites()); faults != "" {
+		summary = append(summary, []string{"Writes:", faults})
+	}
 	summary = append(summary, []string{"Cache:", cacheSummary(s.GetCache())})
 	summary = append(summary, rollbackSummary(s.GetRollbacks())...)
 	if len(unprotected(s)) == 0 {

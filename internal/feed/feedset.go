@@ -84,6 +84,12 @@ func (c feedSet) clear(revision consistency.Revision) {
 	}
 }
 
+func (c feedSet) move(cause *moveError) {
+	for _, m := range c {
+		m.stream.stop(cause)
+	}
+}
+
 // refresh returns how far the apiserver's watch cache has come, as prober.refresh
 // does. One that does not say has come as far as its feeds show.
 func (c feedSet) refresh(target consistency.Revision) (consistency.Revision, error) {

@@ -48,12 +48,13 @@ func (g *group) peers(sets []feedSet) []peer {
 	return peers
 }
 
-// moveLagging moves the feeds whose apiserver is behind. written, if above 0, is an event that traffic has shown.
+// moveLagging moves the feeds whose apiserver is behind. written, if above 0, is an event that traffic has shown, and
+// late one that is overdue.
 //
 // A watch cache's revision says little alone: for a quiet resource it stays far
 // below the store's. So an apiserver lags only if an event is known to exist,
 // from traffic or from a peer, that its cache does not reach in time.
-func (g *group) moveLagging(ctx context.Context, sets []feedSet, peers []peer, written consistency.Revision) {
+func (g *group) moveLagging(ctx context.Context, sets []feedSet, peers []peer, written, late consistency.Revision) {
 	g.reportLagging(sets, peers)
 	best := bestVetted(sets, peers)
 	behind := slices.DeleteFunc(slices.Clone(sets), func(c feedSet) bool { return !c.needs(max(best.revision, written)) })
@@ -64,7 +65,11 @@ func (g *group) moveLagging(ctx context.Context, sets []feedSet, peers []peer, w
 	missed := make([]consistency.Revision, len(behind))
 	var probes sync.WaitGroup
 	for i, c := range behind {
-		probes.Go(func() { missed[i] = g.moveIfLagging(ctx, c, best, written) })
+		probes.Go(func() {
+			if missed[i] = g.moveIfLate(c, best, late); missed[i] == 0 {
+				missed[i] = g.moveIfLagging(ctx, c, best, written)
+			}
+		})
 	}
 	probes.Wait()
 	for _, revision := range missed {
@@ -113,6 +118,21 @@ func bestVetted(sets []feedSet, peers []peer) peer {
 	return peer{}
 }
 
+// moveIfLate moves a set's feeds if their apiserver lacks an overdue event that a peer has, and returns that event.
+func (g *group) moveIfLate(c feedSet, best peer, late consistency.Revision) consistency.Revision {
+	if late == 0 || best.revision < late || !c.needs(late) {
+		return 0
+	}
+	began := time.Now()
+	if have, err := c.refresh(0); err != nil || have >= late {
+		return 0
+	}
+	best.link.AllowWork()
+	c[0].stream.Link.Lagging(g.resource, began)
+	c.move(&moveError{reason: Lagging, missed: late})
+	return late
+}
+
 // moveIfLagging moves a set's feeds if their apiserver lags, and returns the event that it lacks.
 func (g *group) moveIfLagging(ctx context.Context, c feedSet, best peer, written consistency.Revision) consistency.Revision {
 	began := time.Now()
@@ -145,8 +165,6 @@ func (g *group) moveIfLagging(ctx context.Context, c feedSet, best peer, written
 	} else {
 		c[0].stream.Link.Lagging(g.resource, began)
 	}
-	for _, m := range c {
-		m.stream.stop(move)
-	}
+	c.move(move)
 	return missed
 }

@@ -22,6 +22,8 @@ const (
 	probeInterval = 5 * time.Second
 	// probeStep groups the rounds of several resources. Waking an idle apiserver costs more than a probe does.
 	probeStep = probeInterval / 4
+	// hurriedPause separates the rounds that late events bring forward.
+	hurriedPause = 500 * time.Millisecond
 	// maxSideWatches bounds the side watches that are open at once.
 	maxSideWatches = 256
 	// historyProbesPerSecond is for all resources together: a restart shows in any of them.
@@ -51,6 +53,7 @@ type group struct {
 	tracker  *Tracker
 	resource schema.GroupResource
 	stop     context.CancelFunc
+	hurry    chan struct{}
 
 	unnamespaced atomic.Bool  // the resource has no namespaces
 	narrowUntil  atomic.Int64 // before then, pawl's own credential is not tried again
@@ -62,6 +65,7 @@ type group struct {
 	// Guarded by the tracker's lock.
 	feeds   map[*Feed]struct{}
 	written consistency.Revision // the latest event that traffic has shown since the last round
+	late    consistency.Revision // the same, of those that a client has waited for in vain
 }
 
 // NewTracker returns a Tracker.
@@ -82,13 +86,27 @@ func (t *Tracker) Saw(resource schema.GroupResource, revision consistency.Revisi
 	}
 }
 
+// Late says that a client has waited in vain for an event, whose revision is 0 if it is not known. The resource is probed
+// at once, and an apiserver that lacks the event gets no grace if another has it.
+func (t *Tracker) Late(resource schema.GroupResource, revision consistency.Revision) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if g := t.groups[resource]; g != nil {
+		g.written, g.late = max(g.written, revision), max(g.late, revision)
+		select {
+		case g.hurry <- struct{}{}:
+		default:
+		}
+	}
+}
+
 func (t *Tracker) add(f *Feed) {
 	resource := f.spec.Scope.Resource.GroupResource()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if f.group = t.groups[resource]; f.group == nil {
 		ctx, stop := context.WithCancel(context.Background())
-		f.group = &group{tracker: t, resource: resource, stop: stop, feeds: map[*Feed]struct{}{}}
+		f.group = &group{tracker: t, resource: resource, stop: stop, hurry: make(chan struct{}, 1), feeds: map[*Feed]struct{}{}}
 		t.groups[resource] = f.group
 		go f.group.run(ctx)
 	}
@@ -108,23 +126,30 @@ func (t *Tracker) remove(f *Feed) {
 func (g *group) run(ctx context.Context) {
 	// Resources that are first watched together must not all be probed together for ever.
 	next := g.tracker.now() + probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
-	for sleep(ctx, max(next.Truncate(probeStep)-g.tracker.now(), probeInterval/6)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(max(next.Truncate(probeStep)-g.tracker.now(), probeInterval/6-hurriedPause)):
+		case <-g.hurry:
+		}
 		next = g.tracker.now() + probeInterval
 		g.round(ctx)
+		sleep(ctx, hurriedPause)
 	}
 }
 
 // round probes once.
 func (g *group) round(ctx context.Context) {
 	g.tracker.mu.Lock()
-	feeds, written := slices.Collect(maps.Keys(g.feeds)), g.written
-	g.written = 0
+	feeds, written, late := slices.Collect(maps.Keys(g.feeds)), g.written, g.late
+	g.written, g.late = 0, 0
 	g.tracker.mu.Unlock()
 
 	sets := byApiserver(feeds, g.tracker.pool.Shared())
 	peers := g.peers(sets)
 	var work sync.WaitGroup
-	work.Go(func() { g.moveLagging(ctx, sets, peers, written) })
+	work.Go(func() { g.moveLagging(ctx, sets, peers, written, late) })
 	needed := g.revisionToMove(slices.Concat(sets...), peers)
 	for _, c := range sets {
 		work.Go(func() { c.startSideWatches(needed) })

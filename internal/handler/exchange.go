@@ -11,8 +11,10 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/delivery"
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/report"
@@ -54,6 +56,7 @@ type conn struct {
 	limits  *limits.Conn
 	session session.Conn
 	guard   guard.Conn
+	process process.Conn
 }
 
 type connKey struct{}
@@ -61,6 +64,11 @@ type connKey struct{}
 // WithConn returns the context for a new connection's requests.
 func WithConn(ctx context.Context, c *limits.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, &conn{limits: c})
+}
+
+// Closed is told that the connection of a context from WithConn has ended, and whether its client ended it.
+func (h *Handler) Closed(ctx context.Context, byClient bool) {
+	h.Processes.Closed(&ctx.Value(connKey{}).(*conn).process, byClient)
 }
 
 // An exchange is one request on its way through pawl. Each step fills in its fields.
@@ -87,6 +95,8 @@ type exchange struct {
 
 	admission *guard.Admission // nil for discovery and reviews
 	visit     *process.Visit   // of a resource request
+	pod       ledger.Pod       // of the caller's process, if it is known
+	sent      *delivery.Watch  // of a watch whose events pawl reads
 	// resumesLost is set for a read that names a revision which this epoch has not given out.
 	resumesLost bool
 
@@ -97,6 +107,8 @@ type exchange struct {
 	quorum bool
 	// unreviewed is set once the review that would let pawl answer in the apiserver's place has failed.
 	unreviewed bool
+	// eventsFirst is set if a write's answer waits for its event.
+	eventsFirst bool
 	// retried is set once a watch has been started a second time.
 	retried bool
 }

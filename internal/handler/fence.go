@@ -27,7 +27,7 @@ func (x *exchange) admit() (err error) {
 			Session: x.caller.User, Credential: x.caller.Credential, Conn: &x.conn.guard, Observe: x.observe,
 		})
 	}
-	caller := process.Caller{UserAgent: x.r.UserAgent(), Address: x.conn.limits.Address}
+	caller := process.Caller{UserAgent: x.r.UserAgent(), Address: x.conn.limits.Address, Conn: &x.conn.process}
 	if x.caller.Proven() {
 		caller.User, caller.Session = x.caller.Origin.User, x.caller.User
 	}
@@ -35,7 +35,10 @@ func (x *exchange) admit() (err error) {
 	if !x.caller.IsOwn() || x.h.OneProcess {
 		caller.Pod = ledger.Pod(x.caller.Origin.Pod)
 	}
-	x.visit = x.h.Processes.Arrive(caller, x.resource, err == nil)
+	x.visit, x.pod = x.h.Processes.Arrive(caller, x.resource, err == nil), caller.Pod
+	if x.resource == leases && x.kind == kindGet {
+		x.h.LeaderLeases.Has(x.info.Namespace + "/" + x.info.Name) // A standby shows that the name is right.
+	}
 	if x.kind == kindList || x.kind == kindWatch {
 		x.announceRead(err == nil)
 	}
@@ -80,7 +83,7 @@ func (x *exchange) collection() ledger.Collection {
 	return c
 }
 
-// mayWrite refuses a write that may rest on a lost history. The code is one on which no client library tries again.
+// mayWrite refuses a write that may rest on a lost history.
 func (x *exchange) mayWrite(intent process.Write) error {
 	refusal := x.visit.Judge(intent)
 	if refusal != nil && !x.observe && x.h.Restarts.Look(x.ctx, refusal.Pod) {
@@ -95,10 +98,15 @@ func (x *exchange) mayWrite(intent process.Write) error {
 	write := fmt.Sprintf("%s %.320s %.320s by %s (%s)", x.info.Verb, x.resource, nameOf(intent.Object), x.caller.User, refusal.Reason)
 	x.visit.Refused(refusal, write)
 	x.h.Report.Refused(&x.outcome, refusal, write)
+	return x.locked(refusal.Message)
+}
+
+// locked refuses a write with a code on which no client library tries again.
+func (x *exchange) locked(why string) error {
 	if !x.caller.Proven() {
-		return failure(http.StatusLocked, "Locked", "this write is refused")
+		why = "this write is refused"
 	}
-	return failure(http.StatusLocked, "Locked", refusal.Message)
+	return failure(http.StatusLocked, "Locked", why)
 }
 
 func nameOf(key ledger.Key) string { return strings.TrimPrefix(key.Namespace+"/"+key.Name, "/") }

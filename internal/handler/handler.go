@@ -3,9 +3,10 @@
 //	parse     exchange, options  what the request asks for
 //	identify  handler            who calls, and in which mode
 //	limit     handler            whether there is room for it
-//	fence     fence, process     whether the guard admits it, and which process it is from
+//	fence     fence              whether the guard admits it, and which process it is from
 //	plan      read               how fresh the answer must be
 //	answer    read, behind, list, cache; watch, opening, watcher; write, intent; forward
+//	          one_leader, election, fresh_leader before a write, and events_first after it
 //	record    record             what the answer teaches, before the client can have it
 //
 // A client gets a whole and fresh answer, a Status, or a broken stream: never a short or stale 200. In observe mode
@@ -30,6 +31,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/limits"
+	"github.com/pawl-proxy/pawl/internal/optin"
 	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/restarts"
@@ -62,6 +64,10 @@ type Handler struct {
 	Log        *slog.Logger
 	// Linearizable and OneProcess are as in proxy.Config.
 	Linearizable, OneProcess bool
+	// LeaderLeases and EventsFirst name the Leases and the users whose writes are guarded.
+	LeaderLeases, EventsFirst optin.Names
+	// Observing is the budget for learning what guarding the others would have prevented.
+	Observing Observing
 
 	streams     sync.Map     // the *exchange of each open request that does not end by itself: watches, logs and tunnels
 	drainPeriod atomic.Int64 // above 0 once shutdown has begun

@@ -24,7 +24,7 @@ func TestWhatAWriteWouldDo(t *testing.T) {
 		{"POST /api/v1/namespaces/ns/serviceaccounts/a/token", "", process.RequestsToken, "ns/a", ""},
 		{"PUT " + leader, held, process.Renews, "ns/leader", "a"},
 		{"POST /apis/coordination.k8s.io/v1/namespaces/ns/leases", held, process.Renews, "ns/leader", "a"},
-		{"PUT " + leader, `{"spec": {"holderIdentity": ""}}`, process.Changes, "ns/leader", ""},
+		{"PUT " + leader, `{"spec": {"holderIdentity": ""}}`, process.Releases, "ns/leader", ""},
 		{"PUT " + leader, `{"metadata": {"ownerReferences": [{"kind": "Node"}]}, "spec": {"holderIdentity": "a"}}`, process.Changes, "ns/leader", ""},
 		{"PUT /apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/leader", held, process.Changes, "kube-node-lease/leader", ""},
 		{"PUT " + leader, "not a Lease", process.Changes, "ns/leader", ""},
@@ -32,7 +32,8 @@ func TestWhatAWriteWouldDo(t *testing.T) {
 		{"PATCH " + leader, "spec:\n  holderIdentity: a\n", process.Renews, "ns/leader", "a"},
 		{"PATCH " + leader, `[{"op": "replace", "path": "/spec/renewTime", "value": "now"}]`, process.Renews, "ns/leader", ""},
 		{"PATCH " + leader, `[{"op": "replace", "path": "/spec/holderIdentity", "value": "b"}]`, process.Renews, "ns/leader", "b"},
-		{"PATCH " + leader, `[{"op": "remove", "path": "/spec/holderIdentity"}, {"op": "remove", "path": "/spec/renewTime"}]`, process.Changes, "ns/leader", ""},
+		{"PATCH " + leader, `[{"op": "remove", "path": "/spec/holderIdentity"}, {"op": "remove", "path": "/spec/renewTime"}]`, process.Releases, "ns/leader", ""},
+		{"PATCH " + leader, `{"spec": {"holderIdentity": null}}`, process.Releases, "ns/leader", ""},
 		{"PATCH " + leader, `{"metadata": {"labels": {"a": "b"}}}`, process.Changes, "ns/leader", ""},
 	} {
 		x, _ := exchangeOf(t, c.request)

@@ -144,26 +144,30 @@ func (x *exchange) recordStatus(resp *upstream.Response) error {
 
 // objectFact returns what an answer that is one object teaches: objectRead, or unprotected.
 func objectFact(resp *upstream.Response) fact {
-	unreadable := fact{kind: unprotected, reason: unreadableMediaType}
-	if !resp.Whole || !resp.Readable() {
-		return unreadable
-	}
-	object := resp.Head
-	if resp.Header.Get("Content-Encoding") != "" {
-		inflated, err := resp.Inflate(bytes.NewReader(object))
-		if err != nil {
-			return unreadable
-		}
-		if object, err = io.ReadAll(io.LimitReader(inflated, wire.MaxObjectSize)); err != nil {
-			return unreadable
-		}
-	}
-	_, meta, err := wire.Inspect(resp.Encoding(), object)
+	_, meta, err := wire.Inspect(resp.Encoding(), objectOf(resp))
 	if err != nil {
-		return unreadable
+		return fact{kind: unprotected, reason: unreadableMediaType}
 	}
 	if revision, ordered := consistency.ParseRevision(meta.ResourceVersion); ordered {
 		return fact{kind: objectRead, object: meta, revision: revision}
 	}
 	return fact{kind: unprotected, reason: opaqueRevision}
+}
+
+// objectOf returns the body of an answer that is one object, or nil if pawl cannot read it.
+func objectOf(resp *upstream.Response) []byte {
+	if !resp.Whole || !resp.Readable() {
+		return nil
+	} else if resp.Header.Get("Content-Encoding") == "" {
+		return resp.Head
+	}
+	inflated, err := resp.Inflate(bytes.NewReader(resp.Head))
+	if err != nil {
+		return nil
+	}
+	object, err := io.ReadAll(io.LimitReader(inflated, wire.MaxObjectSize))
+	if err != nil {
+		return nil
+	}
+	return object
 }

@@ -46,6 +46,7 @@ const (
 	eventRelayed                   // An apiserver's event goes out: a change of the object, at the revision.
 	eventShown                     // An event that pawl made from a list or from its cache goes out, at the revision.
 	bookmarkEchoed                 // A bookmark goes out that only repeats the revision which the client sent.
+	eventsFlushed                  // The events so far have left pawl.
 	watchAccepted                  // A watch begins.
 	watchOpened                    // It has been sent the state that it starts from, at the revision if that is known.
 	maybeRestored                  // The answer is an error that a restore can cause.
@@ -58,6 +59,7 @@ func (x *exchange) record(f fact) error {
 	if err := x.tellGuard(f); err != nil {
 		return err
 	}
+	x.tellView(f)
 	switch f.kind {
 	case objectRead, objectWritten, itemsShown:
 		x.floor.Raise(f.revision)
@@ -74,12 +76,6 @@ func (x *exchange) record(f fact) error {
 	case unprotected:
 		x.floor.Blur()
 		x.h.Report.Unprotected(&x.outcome, f.reason)
-	case watchAccepted:
-		x.visit.Begin()
-		return nil
-	case watchOpened:
-		x.visit.Opened(f.revision)
-		return nil
 	default:
 		return nil
 	}
@@ -92,6 +88,25 @@ func (x *exchange) record(f fact) error {
 
 // note records a fact of a kind that the guard never refuses.
 func (x *exchange) note(f fact) { _ = x.record(f) }
+
+// tellView moves the view of the caller's process.
+func (x *exchange) tellView(f fact) {
+	switch {
+	case f.kind == watchAccepted:
+		if x.visit.Begin(); x.sent != nil {
+			x.visit.Delivers(x.sent)
+		}
+	case f.kind == watchOpened:
+		if x.visit.Opened(f.revision); x.sent != nil {
+			x.sent.Opened(f.revision)
+		}
+	case x.sent == nil:
+	case f.kind == eventRelayed, f.kind == eventShown:
+		x.sent.Queue(f.change, f.object, f.revision)
+	case f.kind == eventsFlushed:
+		x.sent.Flushed()
+	}
+}
 
 // tellGuard may wait for a check. For an event behind a fence it waits until the watch ends.
 func (x *exchange) tellGuard(f fact) error {

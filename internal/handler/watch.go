@@ -14,10 +14,13 @@ import (
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
+	"github.com/pawl-proxy/pawl/internal/delivery"
 	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/upstream"
+	"github.com/pawl-proxy/pawl/internal/watchsource"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
@@ -117,6 +120,24 @@ func (x *exchange) watchRequest() *upstream.Request {
 func (x *exchange) feedSpec() feed.Spec {
 	req := x.watchRequest()
 	return feed.Spec{Scope: x.scope(), Query: x.r.URL.Query(), Header: req.Header, Credential: req.Credential, Vet: req.Vet}
+}
+
+// newDelivery returns the record of what an accepted watch is sent.
+func (x *exchange) newDelivery() *delivery.Watch {
+	o, scope := &x.options, x.scope()
+	return &delivery.Watch{
+		Selection: delivery.Selection{
+			Resource: x.resource, Part: delivery.Part{Namespace: scope.Namespace, Name: scope.Name}, Labels: o.LabelSelector, Fields: o.FieldSelector,
+		},
+		Source: watchsource.Source{
+			Client: x.client(), Open: x.ctx, Scope: scope, LabelSelector: o.query.Get("labelSelector"), FieldSelector: o.query.Get("fieldSelector"),
+		},
+	}
+}
+
+// client makes pawl's own reads with the caller's credential, which it may only while the request is open.
+func (x *exchange) client() apiclient.Client {
+	return apiclient.Client{Pool: x.h.Upstreams, Credential: x.caller.Credential, Vet: x.admission.Vet}
 }
 
 // refuseInStream answers a watch with an ERROR event, the only form of 410 on which every client lists again.

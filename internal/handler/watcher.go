@@ -45,6 +45,8 @@ func (x *exchange) stream(header http.Header, encoding wire.Encoding, deliver fu
 			return err
 		}
 	}
+	x.sent = x.newDelivery()
+	defer x.sent.End()
 	x.note(fact{kind: watchAccepted})
 	if !wsstream.IsWebSocketRequest(x.r) {
 		x.w.start(http.StatusOK, header)
@@ -84,7 +86,10 @@ func (w *watcher) run(deliver func(*watcher) error) {
 		}
 		w.add(watch.Error, wire.EncodeStatus(w.encoding, &status.ErrStatus))
 	}
-	_ = w.flush()
+	// A client that is still there has an informer that will ask again, and holds its old objects until then.
+	if w.flush() == nil && w.x.r.Context().Err() == nil && w.socket == nil {
+		w.x.visit.CutOff(status != nil)
+	}
 }
 
 // opened says that the client has been sent the state that its watch starts from, at a revision if that is known.
@@ -168,7 +173,9 @@ func (w *watcher) flush() error {
 		w.broken = w.withDeadline(w.write)
 		w.x.claim.Sent(w.listed)
 	}
-	w.queue.empty(w.broken == nil)
+	if w.queue.empty(w.broken == nil); w.broken == nil {
+		w.x.note(fact{kind: eventsFlushed})
+	}
 	return w.broken
 }
 

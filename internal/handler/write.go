@@ -28,25 +28,41 @@ func (x *exchange) write() error {
 	if err := x.mayWrite(intent); err != nil {
 		return err
 	}
+	defer x.visit.Answered()
+	election, err := x.elect(intent, req.Body)
+	if err != nil {
+		return err
+	}
+	whileLeading, stop, err := x.asLeader(intent)
+	if err != nil {
+		return err
+	}
+	expected := x.expectEvents(intent)
+	defer expected.close()
 	req.Peek = wire.MaxObjectSize
 	if x.info.Verb == "deletecollection" {
 		req.Peek = listPeek
 	}
-	resp, err := x.h.Upstreams.Write(x.ctx, req)
-	if err != nil {
+	resp, err := x.h.Upstreams.Write(whileLeading, req)
+	if stop(); err != nil {
 		x.note(fact{kind: unknownOutcome})
 		return err
 	}
 	// None of this refuses a write, which has happened.
 	committed := x.committed(req.Body, resp)
+	var taught fact
 	if resp.StatusCode != http.StatusUnauthorized {
 		_ = x.recordStatus(resp)
-		x.note(x.writeFact(req.Body, resp, committed))
-	}
-	if committed {
-		x.wrote(intent, resp.Head)
+		taught = x.writeFact(req.Body, resp, committed)
+		x.note(taught)
 	}
 	_ = x.claim.HoldAnswer(cap(resp.Head), false)
+	if committed {
+		x.wrote(intent, election, resp.Head)
+	}
+	if x.visit.Answered(); committed && len(expected) > 0 {
+		x.awaitEvents(expected, x.changeOf(req.Body, resp, taught))
+	}
 	return x.relay(resp)
 }
 

@@ -5,20 +5,20 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
 // minTermEnd is the least time for which a holder's renewals are refused.
 const minTermEnd = 30 * time.Second
 
-type leaseName struct{ namespace, name string }
-
 func compareLeases(a, b ledger.HeldLease) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
 func (p *process) holds(lease ledger.HeldLease) {
-	name := leaseName{lease.Namespace, lease.Name}
+	name := types.NamespacedName{Namespace: lease.Namespace, Name: lease.Name}
 	if _, held := p.leases[name]; held || len(p.leases) < maxLeases {
 		p.leases[name] = lease
 	}

@@ -1,9 +1,11 @@
-// Package process knows who holds which informers, and keeps those who were shown a lost history from acting on it.
+// Package process knows who holds which informers and Leases. It keeps from writing those who were shown a lost history,
+// and those whose term as a leader has ended.
 //
-//	process, table, visit  who a process is, and one request of it
-//	view                   its watches
-//	recovery, old          one incident's old processes, and when each may write again
-//	refusal, lease         the decision on one write
+//	process, table, conn, visit  who a process is, and one request of it
+//	view                         its watches
+//	recovery, old                one incident's old processes, and when each may write again
+//	refusal, lease               a recovery's decision on one write
+//	term, leadership             its hold on one Lease, and the decision on one write by all of them
 //
 // It does no I/O. Only Table and Visit read the clock or take a lock.
 package process
@@ -16,6 +18,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
@@ -38,6 +41,8 @@ type Caller struct {
 	Pod       ledger.Pod
 	Address   string
 	UserAgent string
+	// Conn, if set, is the connection that it calls on.
+	Conn *Conn
 }
 
 // One says that all callers are one process. The zero value says that they are not.
@@ -70,8 +75,11 @@ type process struct {
 	users              set
 	groups             set // the API groups whose objects it may have been shown
 	tokens             []ledger.Token
-	leases             map[leaseName]ledger.HeldLease
+	leases             map[types.NamespacedName]ledger.HeldLease
 	view               view
+	leadership         leadership
+	writes             map[*openWrite]struct{}
+	connections        int
 }
 
 func (p *process) arrive(c Caller, now time.Time) {
@@ -84,6 +92,9 @@ func (p *process) arrive(c Caller, now time.Time) {
 	}
 	p.users.add(c.User, maxUsers)
 	p.users.add(c.Session, maxUsers)
+	if c.User != "" {
+		c.Conn.carries(p)
+	}
 }
 
 // used reports whether the process may have been shown any of some resources.

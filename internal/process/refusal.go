@@ -21,6 +21,8 @@ const (
 	DeletesAll        // deletecollection
 	// Renews keeps or takes a leader-election Lease.
 	Renews
+	// Releases leaves such a Lease without a holder.
+	Releases
 	// RequestsToken is a TokenRequest for the service account.
 	RequestsToken
 )

@@ -17,10 +17,12 @@ import (
 func (t *Table) ByUser() map[string][]*pawlv1.Process {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	byUser := map[string][]*pawlv1.Process{}
+	byUser, now := map[string][]*pawlv1.Process{}, time.Now()
 	for _, p := range t.processes {
 		for user := range p.users {
-			byUser[user] = append(byUser[user], &pawlv1.Process{Name: p.name, Exact: p.exact, Watches: uint32(p.view.open), LastSeen: timestamppb.New(p.seen)})
+			byUser[user] = append(byUser[user], &pawlv1.Process{
+				Name: p.name, Exact: p.exact, Watches: uint32(p.view.open), LastSeen: timestamppb.New(p.seen), Terms: p.describeTerms(now),
+			})
 		}
 	}
 	for _, processes := range byUser {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
@@ -29,11 +31,13 @@ type Table struct {
 	swept       time.Time
 	recoveries  []*recovery // by id
 	epoch       uint64      // how many fences have lifted
+	// holders has the latest term of each Lease.
+	holders map[types.NamespacedName]*term
 }
 
 // NewTable returns an empty table.
 func NewTable(one One) *Table {
-	return &Table{one: one, processes: map[string]*process{}}
+	return &Table{one: one, processes: map[string]*process{}, holders: map[types.NamespacedName]*term{}}
 }
 
 // find returns a caller's process. One that nobody has vouched for is judged, and not remembered.
@@ -44,8 +48,8 @@ func (t *Table) find(c Caller, now time.Time) *process {
 		return p
 	}
 	p = &process{
-		name: name, exact: exact, users: set{}, groups: set{}, leases: map[leaseName]ledger.HeldLease{},
-		view: view{collections: map[ledger.Collection]*collection{}},
+		name: name, exact: exact, users: set{}, groups: set{}, leases: map[types.NamespacedName]ledger.HeldLease{},
+		view: view{collections: map[ledger.Collection]*collection{}}, writes: map[*openWrite]struct{}{},
 	}
 	if c.User != "" && t.makeRoom(now) {
 		t.processes[name] = p
@@ -125,10 +129,13 @@ func (t *Table) Amendments() (amendments []ledger.Incident) {
 	return amendments
 }
 
-// SawPod is told what storage holds of an old process's pod: since when all its containers have run, or that it is gone.
+// SawPod is told what storage holds of a refused process's pod: since when all its containers have run, or that it is gone.
 func (t *Table) SawPod(pod ledger.Pod, running time.Time, gone bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if name, _ := t.one.name(Caller{Pod: pod}); !gone && t.processes[name] != nil && t.processes[name].pod == pod {
+		t.processes[name].leadership.restarted(running)
+	}
 	for _, r := range t.recoveries {
 		for _, o := range r.olds {
 			// Behind the fence another restore may bring a pod back. And this pawl's own is not gone, whatever storage says.

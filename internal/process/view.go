@@ -7,11 +7,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/pawl-proxy/pawl/internal/delivery"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
-// maxCollections is how many one process can watch before its view counts as unknown.
-const maxCollections = 1024
+const (
+	// maxCollections is how many one process can watch before its view counts as unknown.
+	maxCollections = 1024
+	// resumeTime is how long an informer takes to replace a watch that has merely timed out.
+	resumeTime = 5 * time.Second
+)
 
 // A view is the watches of one process. An informer keeps its objects while its watch is down, so a watch that has
 // ended stays in the view until the process has plainly given it up.
@@ -31,6 +36,18 @@ type collection struct {
 	informers int
 	// wanted is when a watch of it last ended or a request for it last failed.
 	wanted time.Time
+	// down counts the watches that were cut off and not yet replaced. They are expected back until downUntil.
+	down      int
+	downUntil time.Time
+}
+
+func (c *collection) appendSent(open []*delivery.Watch) []*delivery.Watch {
+	for _, w := range c.watches {
+		if w.sent != nil {
+			open = append(open, w.sent)
+		}
+	}
+	return open
 }
 
 // A watch is one that is open.
@@ -39,6 +56,8 @@ type watch struct {
 	epoch uint64
 	// opened is set once the client has been sent the state that the watch starts from.
 	opened bool
+	// sent is nil if pawl cannot read the watch's events.
+	sent *delivery.Watch
 }
 
 func (v *view) read(namesRevision bool, now time.Time) {
@@ -61,7 +80,21 @@ func (v *view) begin(key ledger.Collection, w *watch, room bool) {
 		v.collections[key] = c
 	}
 	c.watches = append(c.watches, w)
-	c.informers = max(c.informers, len(c.watches))
+	c.informers, c.down = max(c.informers, len(c.watches)), max(0, c.down-1)
+}
+
+func (v *view) cutOff(key ledger.Collection, failed bool, now time.Time) {
+	c, within := v.collections[key], resumeTime
+	if c == nil {
+		return
+	}
+	if now.After(c.downUntil) {
+		c.down = 0
+	}
+	if failed {
+		within = backOff
+	}
+	c.down, c.downUntil = c.down+1, later(c.downUntil, now.Add(within))
 }
 
 func (v *view) end(key ledger.Collection, w *watch, now time.Time) {
@@ -73,8 +106,12 @@ func (v *view) end(key ledger.Collection, w *watch, now time.Time) {
 }
 
 func (v *view) failed(key ledger.Collection, now time.Time) {
-	if c := v.collections[key]; c != nil {
-		c.wanted = now
+	c := v.collections[key]
+	if c == nil {
+		return
+	}
+	if c.wanted = now; now.Before(c.downUntil) {
+		c.downUntil = now.Add(backOff)
 	}
 }
 

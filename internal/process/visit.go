@@ -22,6 +22,10 @@ type Visit struct {
 	resumes *recovery // the one whose lost history the read names
 	watch   *watch
 	ended   bool
+
+	write       *openWrite
+	answered    bool
+	renewalSent time.Time
 }
 
 // A Read is a list or a watch.

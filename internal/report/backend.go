@@ -12,6 +12,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/manifests"
+	"github.com/pawl-proxy/pawl/internal/optin"
 	"github.com/pawl-proxy/pawl/internal/process"
 	"github.com/pawl-proxy/pawl/internal/restarts"
 	"github.com/pawl-proxy/pawl/internal/session"
@@ -30,6 +31,8 @@ type Backend struct {
 	Guard      *guard.Guard
 	Manifests  manifests.Store
 	Cache      *cache.Cache
+	// LeaderLeases and EventsFirst are as in the handler.
+	LeaderLeases, EventsFirst optin.Names
 	// Unresolved returns the names in --cache that do not yet stand for a resource.
 	Unresolved func() []cache.Uncached
 	// Ready says why clients should go elsewhere.

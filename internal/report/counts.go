@@ -38,7 +38,7 @@ func (r *Reporter) addUnprotected(resource, reason string) (first bool) {
 }
 
 func (r *Reporter) describeCounts(s *pawlv1.GetStatusResponse) {
-	s.Reads = r.reads.Describe()
+	s.Reads, s.Writes = r.reads.Describe(), r.writes.Describe()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, key := range slices.SortedFunc(maps.Keys(r.unprotected), func(a, b unprotectedKey) int {

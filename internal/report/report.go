@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
@@ -34,9 +35,12 @@ type Reporter struct {
 	Events    admin.Events
 
 	log *slog.Logger
+	// keptOfWrites bounds the faults of each kind that reach the log and the recent events.
+	keptOfWrites [session.Faults]*rate.Limiter
 
 	// These are totals since pawl started. Unlike a session's, they are never forgotten.
 	reads       session.Counts
+	writes      session.WriteCounts
 	mu          sync.Mutex
 	unprotected map[unprotectedKey]uint64
 	moves       map[string]uint64
@@ -44,7 +48,11 @@ type Reporter struct {
 
 // New returns a Reporter that has counted nothing.
 func New(log *slog.Logger) *Reporter {
-	return &Reporter{log: log, unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}
+	r := &Reporter{log: log, unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}
+	for fault := range r.keptOfWrites {
+		r.keptOfWrites[fault] = rate.NewLimiter(rate.Every(time.Minute), 3)
+	}
+	return r
 }
 
 // An Outcome is what pawl has made of one request so far.

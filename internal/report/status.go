@@ -33,6 +33,7 @@ func (b *Backend) Status() *pawlv1.GetStatusResponse {
 	b.Reporter.describeCounts(s)
 	b.describeRollbacks(s)
 	b.describeCache(s)
+	b.describeWrites(s)
 	return s
 }
 

@@ -1,4 +1,4 @@
-// Package restarts learns from an old process's pod whether that process has restarted, and tells the table of
+// Package restarts learns from a refused process's pod whether that process has restarted, and tells the table of
 // processes. It uses pawl's own credential, and without the right to get pods learns nothing.
 package restarts
 
@@ -28,7 +28,7 @@ const (
 	sidecarName = "pawl"
 )
 
-// A Finder reads the pods of old processes.
+// A Finder reads the pods of processes whose writes are refused.
 type Finder struct {
 	client    apiclient.Client
 	processes *process.Table

@@ -6,11 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/gather"
@@ -35,7 +37,8 @@ type API struct {
 	DrainPeriod time.Duration
 	Log         *slog.Logger
 
-	http1 sync.Map // the connections that speak HTTP/1, or have yet to say
+	http1    sync.Map // the connections that speak HTTP/1, or have yet to say
+	contexts sync.Map // the context of each open connection
 }
 
 // Serve answers until ctx ends and the open requests have drained.
@@ -45,7 +48,9 @@ func (a *API) Serve(ctx context.Context, listener net.Listener) (err error) {
 		TLSConfig: a.TLS,
 		ConnState: a.track,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return handler.WithConn(ctx, conn.(*tls.Conn).NetConn().(*limits.Conn))
+			ctx = handler.WithConn(ctx, conn.(*tls.Conn).NetConn().(*limits.Conn))
+			a.contexts.Store(conn, ctx)
+			return ctx
 		},
 		// As kube-apiserver has them.
 		ReadHeaderTimeout: 32 * time.Second,
@@ -120,9 +125,20 @@ func (a *API) track(conn net.Conn, state http.ConnState) {
 	switch {
 	case state == http.StateNew:
 		a.http1.Store(conn, nil)
-	case state == http.StateClosed, state == http.StateHijacked, state == http.StateActive && gatherHTTP2(conn.(*tls.Conn)):
+	case state == http.StateActive && gatherHTTP2(conn.(*tls.Conn)):
 		a.http1.Delete(conn)
+	case state == http.StateClosed, state == http.StateHijacked:
+		a.http1.Delete(conn)
+		if ctx, open := a.contexts.LoadAndDelete(conn); open {
+			a.Handler.Closed(ctx.(context.Context), state == http.StateClosed && closedByClient(conn))
+		}
 	}
+}
+
+// closedByClient reports who ended a TLS connection that is now closed. It keeps the error that its reads ended with.
+func closedByClient(conn net.Conn) bool {
+	_, err := io.Copy(io.Discard, conn)
+	return err == nil || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)
 }
 
 func (a *API) hasHTTP1() bool {

@@ -34,6 +34,7 @@ func (c *Counts) Describe() *pawlv1.ReadCounts {
 // A Session is one authenticated user, over all its connections and credentials.
 type Session struct {
 	Counts Counts
+	Writes WriteCounts
 
 	user string
 
@@ -109,5 +110,7 @@ func (s *Session) describe() *pawlv1.Session {
 		}
 	}
 	slices.SortFunc(floors, func(a, b *pawlv1.Floor) int { return strings.Compare(a.GetResource(), b.GetResource()) })
-	return &pawlv1.Session{User: s.user, UserAgent: s.userAgent, LastSeen: timestamppb.New(s.lastSeen), Reads: s.Counts.Describe(), Floors: floors}
+	return &pawlv1.Session{
+		User: s.user, UserAgent: s.userAgent, LastSeen: timestamppb.New(s.lastSeen), Reads: s.Counts.Describe(), Writes: s.Writes.Describe(), Floors: floors,
+	}
 }

@@ -42,6 +42,7 @@ type requestMetrics struct {
 	failovers metric.Int64Counter
 	incidents metric.Int64Counter
 	refusals  metric.Int64Counter
+	waits     metric.Float64Histogram
 
 	// Building labels would cost more than counting, so they are kept. Each part of the key has few values.
 	mu     sync.RWMutex
@@ -70,14 +71,18 @@ func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
 		metric.WithDescription("Incidents that opened while this pawl ran."))
 	refusals, refusalsErr := meter.Int64Counter("pawl_refused_writes_total",
 		metric.WithDescription("Writes of old processes that pawl refused, or in observe mode would have."))
+	waits, waitsErr := meter.Float64Histogram("pawl_write_wait_seconds",
+		metric.WithDescription("Time for which a guarantee held a write or its answer."),
+		metric.WithExplicitBucketBoundaries(latencyBuckets...))
 	// increase() misses a series' first value, and one refused delete is worth an alert.
 	for _, reason := range []process.Reason{process.Stale, process.Restored, process.Restart} {
 		refusals.Add(context.Background(), 0, with("reason", string(reason), "mode", "enforce"))
 	}
 	m := &requestMetrics{
-		count: count, duration: duration, failovers: failovers, incidents: incidents, refusals: refusals, labels: map[requestKind]requestLabels{},
+		count: count, duration: duration, failovers: failovers, incidents: incidents, refusals: refusals, waits: waits,
+		labels: map[requestKind]requestLabels{},
 	}
-	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr, refusalsErr)
+	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr, refusalsErr, waitsErr)
 }
 
 // Record counts a request, and describes it in the span that Trace put in ctx.
@@ -119,6 +124,11 @@ func (t *Telemetry) RecordRefusal(reason string, observed bool) {
 		mode = "observe"
 	}
 	t.requests.refusals.Add(context.Background(), 1, with("reason", reason, "mode", mode))
+}
+
+// RecordWait counts the time for which a guarantee held a write or its answer.
+func (t *Telemetry) RecordWait(guarantee string, waited time.Duration) {
+	t.requests.waits.Record(context.Background(), waited.Seconds(), with("guarantee", guarantee))
 }
 
 func (m *requestMetrics) labelsOf(kind requestKind) requestLabels {

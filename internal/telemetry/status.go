@@ -59,6 +59,9 @@ var statusMetrics = []statusMetric{
 			o(float64(r.GetRequests()), "resource", r.GetResource(), "reason", r.GetReason())
 		}
 	}},
+	{"pawl_deposed_writes_total", "Writes by a process whose term as a leader had ended.", eachOutcome((*pawlv1.WriteCounts).GetDeposedWrites)},
+	{"pawl_stale_acquisitions_total", "Acquisitions of a Lease by a process whose watches were behind.", eachOutcome((*pawlv1.WriteCounts).GetStaleAcquisitions)},
+	{"pawl_early_answers_total", "Answers to writes that were ready before the writer was sent the event.", eachOutcome((*pawlv1.WriteCounts).GetEarlyAnswers)},
 	{"pawl_incident_open", "1 while the domain has an incident that awaits an acknowledgement.",
 		eachDomain(func(d *pawlv1.Domain) float64 { return truth(d.GetOpenIncident() != 0) })},
 	{"pawl_poisoned_upstreams", "Upstreams that hold history which the domain has lost.",
@@ -103,6 +106,15 @@ func eachDomain(value func(*pawlv1.Domain) float64) func(*pawlv1.GetStatusRespon
 		for _, d := range s.GetRollbacks().GetDomains() {
 			o(value(d), "domain", d.GetName())
 		}
+	}
+}
+
+func eachOutcome(fault func(*pawlv1.WriteCounts) *pawlv1.Outcomes) func(*pawlv1.GetStatusResponse, observe) {
+	return func(s *pawlv1.GetStatusResponse, o observe) {
+		outcomes := fault(s.GetWrites())
+		o(float64(outcomes.GetPrevented()), "outcome", "prevented")
+		o(float64(outcomes.GetObserved()), "outcome", "observed")
+		o(float64(outcomes.GetMissed()), "outcome", "missed")
 	}
 }
 

@@ -9,6 +9,7 @@ package pawlv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -30,8 +31,10 @@ type Process struct {
 	// False for an address, which several processes may share.
 	Exact bool `protobuf:"varint,2,opt,name=exact,proto3" json:"exact,omitempty"`
 	// The watches that it has open.
-	Watches       uint32                 `protobuf:"varint,3,opt,name=watches,proto3" json:"watches,omitempty"`
-	LastSeen      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
+	Watches  uint32                 `protobuf:"varint,3,opt,name=watches,proto3" json:"watches,omitempty"`
+	LastSeen *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
+	// The leader-election Leases that it holds, or has lost without restarting.
+	Terms         []*Term `protobuf:"bytes,5,rep,name=terms,proto3" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,6 +97,104 @@ func (x *Process) GetLastSeen() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Process) GetTerms() []*Term {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+// Term is a process's hold on one leader-election Lease.
+type Term struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As NAMESPACE/NAME.
+	Lease string `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// The holderIdentity that the process wrote.
+	Holder string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	// Whether --leader-lease names the Lease.
+	Named bool `protobuf:"varint,3,opt,name=named,proto3" json:"named,omitempty"`
+	// False once the term has ended.
+	Leading bool `protobuf:"varint,4,opt,name=leading,proto3" json:"leading,omitempty"`
+	// How much longer it leads without a renewal. Unset if it does not lead, or pawl cannot tell.
+	Remaining *durationpb.Duration `protobuf:"bytes,5,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	// Why pawl could not stop its writes when the term ends, for a person.
+	Unprotected   string `protobuf:"bytes,6,opt,name=unprotected,proto3" json:"unprotected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Term) Reset() {
+	*x = Term{}
+	mi := &file_pawl_v1_process_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Term) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Term) ProtoMessage() {}
+
+func (x *Term) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_process_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Term.ProtoReflect.Descriptor instead.
+func (*Term) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_process_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Term) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Term) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Term) GetNamed() bool {
+	if x != nil {
+		return x.Named
+	}
+	return false
+}
+
+func (x *Term) GetLeading() bool {
+	if x != nil {
+		return x.Leading
+	}
+	return false
+}
+
+func (x *Term) GetRemaining() *durationpb.Duration {
+	if x != nil {
+		return x.Remaining
+	}
+	return nil
+}
+
+func (x *Term) GetUnprotected() string {
+	if x != nil {
+		return x.Unprotected
+	}
+	return ""
+}
+
 // OldProcess is a process that was shown an incident's lost history, and has not restarted since.
 type OldProcess struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -123,7 +224,7 @@ type OldProcess struct {
 
 func (x *OldProcess) Reset() {
 	*x = OldProcess{}
-	mi := &file_pawl_v1_process_proto_msgTypes[1]
+	mi := &file_pawl_v1_process_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -135,7 +236,7 @@ func (x *OldProcess) String() string {
 func (*OldProcess) ProtoMessage() {}
 
 func (x *OldProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_process_proto_msgTypes[1]
+	mi := &file_pawl_v1_process_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -148,7 +249,7 @@ func (x *OldProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OldProcess.ProtoReflect.Descriptor instead.
 func (*OldProcess) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_process_proto_rawDescGZIP(), []int{1}
+	return file_pawl_v1_process_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OldProcess) GetIncident() uint64 {
@@ -246,7 +347,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_pawl_v1_process_proto_msgTypes[2]
+	mi := &file_pawl_v1_process_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +359,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_process_proto_msgTypes[2]
+	mi := &file_pawl_v1_process_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +372,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_process_proto_rawDescGZIP(), []int{2}
+	return file_pawl_v1_process_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Release) GetTime() *timestamppb.Timestamp {
@@ -292,12 +393,20 @@ var File_pawl_v1_process_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_process_proto_rawDesc = "" +
 	"\n" +
-	"\x15pawl/v1/process.proto\x12\apawl.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x01\n" +
+	"\x15pawl/v1/process.proto\x12\apawl.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\x01\n" +
 	"\aProcess\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05exact\x18\x02 \x01(\bR\x05exact\x12\x18\n" +
 	"\awatches\x18\x03 \x01(\rR\awatches\x127\n" +
-	"\tlast_seen\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen\"\xf1\x02\n" +
+	"\tlast_seen\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen\x12#\n" +
+	"\x05terms\x18\x05 \x03(\v2\r.pawl.v1.TermR\x05terms\"\xbf\x01\n" +
+	"\x04Term\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\tR\x06holder\x12\x14\n" +
+	"\x05named\x18\x03 \x01(\bR\x05named\x12\x18\n" +
+	"\aleading\x18\x04 \x01(\bR\aleading\x127\n" +
+	"\tremaining\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\tremaining\x12 \n" +
+	"\vunprotected\x18\x06 \x01(\tR\vunprotected\"\xf1\x02\n" +
 	"\n" +
 	"OldProcess\x12\x1a\n" +
 	"\bincident\x18\x01 \x01(\x04R\bincident\x12\x12\n" +
@@ -330,21 +439,25 @@ func file_pawl_v1_process_proto_rawDescGZIP() []byte {
 	return file_pawl_v1_process_proto_rawDescData
 }
 
-var file_pawl_v1_process_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_pawl_v1_process_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_pawl_v1_process_proto_goTypes = []any{
 	(*Process)(nil),               // 0: pawl.v1.Process
-	(*OldProcess)(nil),            // 1: pawl.v1.OldProcess
-	(*Release)(nil),               // 2: pawl.v1.Release
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(*Term)(nil),                  // 1: pawl.v1.Term
+	(*OldProcess)(nil),            // 2: pawl.v1.OldProcess
+	(*Release)(nil),               // 3: pawl.v1.Release
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
 }
 var file_pawl_v1_process_proto_depIdxs = []int32{
-	3, // 0: pawl.v1.Process.last_seen:type_name -> google.protobuf.Timestamp
-	3, // 1: pawl.v1.Release.time:type_name -> google.protobuf.Timestamp
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	4, // 0: pawl.v1.Process.last_seen:type_name -> google.protobuf.Timestamp
+	1, // 1: pawl.v1.Process.terms:type_name -> pawl.v1.Term
+	5, // 2: pawl.v1.Term.remaining:type_name -> google.protobuf.Duration
+	4, // 3: pawl.v1.Release.time:type_name -> google.protobuf.Timestamp
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_process_proto_init() }
@@ -358,7 +471,7 @@ func file_pawl_v1_process_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_process_proto_rawDesc), len(file_pawl_v1_process_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -72,11 +72,13 @@ type GetStatusResponse struct {
 	UnprotectedResources []*UnprotectedResource `protobuf:"bytes,7,rep,name=unprotected_resources,json=unprotectedResources,proto3" json:"unprotected_resources,omitempty"`
 	Sessions             uint32                 `protobuf:"varint,8,opt,name=sessions,proto3" json:"sessions,omitempty"`
 	// Counted since pawl started.
-	Reads         *ReadCounts     `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
-	FeedMoves     []*FeedMoves    `protobuf:"bytes,10,rep,name=feed_moves,json=feedMoves,proto3" json:"feed_moves,omitempty"`
-	Cache         *CacheStatus    `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
-	Rollbacks     *RollbackStatus `protobuf:"bytes,12,opt,name=rollbacks,proto3" json:"rollbacks,omitempty"`
-	Caveats       []*Caveat       `protobuf:"bytes,13,rep,name=caveats,proto3" json:"caveats,omitempty"`
+	Reads     *ReadCounts     `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
+	FeedMoves []*FeedMoves    `protobuf:"bytes,10,rep,name=feed_moves,json=feedMoves,proto3" json:"feed_moves,omitempty"`
+	Cache     *CacheStatus    `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
+	Rollbacks *RollbackStatus `protobuf:"bytes,12,opt,name=rollbacks,proto3" json:"rollbacks,omitempty"`
+	Caveats   []*Caveat       `protobuf:"bytes,13,rep,name=caveats,proto3" json:"caveats,omitempty"`
+	// Counted since pawl started.
+	Writes        *WriteCounts `protobuf:"bytes,14,opt,name=writes,proto3" json:"writes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +200,13 @@ func (x *GetStatusResponse) GetRollbacks() *RollbackStatus {
 func (x *GetStatusResponse) GetCaveats() []*Caveat {
 	if x != nil {
 		return x.Caveats
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetWrites() *WriteCounts {
+	if x != nil {
+		return x.Writes
 	}
 	return nil
 }
@@ -1220,7 +1229,7 @@ var File_pawl_v1_service_proto protoreflect.FileDescriptor
 const file_pawl_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x16pawl/v1/incident.proto\x1a\x14pawl/v1/status.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xf5\x04\n" +
+	"\x10GetStatusRequest\"\xa3\x05\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x18\n" +
 	"\aserving\x18\x02 \x01(\bR\aserving\x12!\n" +
@@ -1237,7 +1246,8 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	" \x03(\v2\x12.pawl.v1.FeedMovesR\tfeedMoves\x12*\n" +
 	"\x05cache\x18\v \x01(\v2\x14.pawl.v1.CacheStatusR\x05cache\x125\n" +
 	"\trollbacks\x18\f \x01(\v2\x17.pawl.v1.RollbackStatusR\trollbacks\x12)\n" +
-	"\acaveats\x18\r \x03(\v2\x0f.pawl.v1.CaveatR\acaveats\"\x84\x01\n" +
+	"\acaveats\x18\r \x03(\v2\x0f.pawl.v1.CaveatR\acaveats\x12,\n" +
+	"\x06writes\x18\x0e \x01(\v2\x14.pawl.v1.WriteCountsR\x06writes\"\x84\x01\n" +
 	"\x13ListSessionsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
@@ -1353,9 +1363,10 @@ var file_pawl_v1_service_proto_goTypes = []any{
 	(*CacheStatus)(nil),                 // 28: pawl.v1.CacheStatus
 	(*RollbackStatus)(nil),              // 29: pawl.v1.RollbackStatus
 	(*Caveat)(nil),                      // 30: pawl.v1.Caveat
-	(*Session)(nil),                     // 31: pawl.v1.Session
-	(*Event)(nil),                       // 32: pawl.v1.Event
-	(*Incident)(nil),                    // 33: pawl.v1.Incident
+	(*WriteCounts)(nil),                 // 31: pawl.v1.WriteCounts
+	(*Session)(nil),                     // 32: pawl.v1.Session
+	(*Event)(nil),                       // 33: pawl.v1.Event
+	(*Incident)(nil),                    // 34: pawl.v1.Incident
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
 	21, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
@@ -1368,41 +1379,42 @@ var file_pawl_v1_service_proto_depIdxs = []int32{
 	28, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
 	29, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
 	30, // 9: pawl.v1.GetStatusResponse.caveats:type_name -> pawl.v1.Caveat
-	31, // 10: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	32, // 11: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	21, // 12: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	21, // 13: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	22, // 14: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	33, // 15: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
-	33, // 16: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
-	16, // 17: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
-	33, // 18: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
-	33, // 19: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
-	0,  // 20: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 21: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 22: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 23: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	8,  // 24: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
-	10, // 25: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
-	12, // 26: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
-	14, // 27: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
-	17, // 28: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
-	19, // 29: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
-	1,  // 30: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 31: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 32: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 33: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	9,  // 34: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
-	11, // 35: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
-	13, // 36: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
-	15, // 37: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
-	18, // 38: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
-	20, // 39: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
-	30, // [30:40] is the sub-list for method output_type
-	20, // [20:30] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	31, // 10: pawl.v1.GetStatusResponse.writes:type_name -> pawl.v1.WriteCounts
+	32, // 11: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	33, // 12: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	21, // 13: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	21, // 14: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	22, // 15: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	34, // 16: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
+	34, // 17: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
+	16, // 18: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
+	34, // 19: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
+	34, // 20: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
+	0,  // 21: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 22: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 23: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	6,  // 24: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	8,  // 25: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
+	10, // 26: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
+	12, // 27: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
+	14, // 28: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
+	17, // 29: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
+	19, // 30: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
+	1,  // 31: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 32: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 33: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	7,  // 34: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	9,  // 35: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
+	11, // 36: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
+	13, // 37: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
+	15, // 38: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
+	18, // 39: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
+	20, // 40: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
+	31, // [31:41] is the sub-list for method output_type
+	21, // [21:31] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }

@@ -530,6 +530,134 @@ func (x *ReadCounts) GetStale() uint64 {
 	return 0
 }
 
+// WriteCounts counts the faults that the guarantees on writes are for.
+type WriteCounts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Writes by a process whose term had ended. One leader prevents them.
+	DeposedWrites *Outcomes `protobuf:"bytes,1,opt,name=deposed_writes,json=deposedWrites,proto3" json:"deposed_writes,omitempty"`
+	// Acquisitions of a Lease by a process whose watches were behind. Fresh leader prevents them.
+	StaleAcquisitions *Outcomes `protobuf:"bytes,2,opt,name=stale_acquisitions,json=staleAcquisitions,proto3" json:"stale_acquisitions,omitempty"`
+	// Answers to writes that were ready before the writer's watch had been sent the event. Events first prevents them.
+	EarlyAnswers  *Outcomes `protobuf:"bytes,3,opt,name=early_answers,json=earlyAnswers,proto3" json:"early_answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteCounts) Reset() {
+	*x = WriteCounts{}
+	mi := &file_pawl_v1_status_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteCounts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteCounts) ProtoMessage() {}
+
+func (x *WriteCounts) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_status_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteCounts.ProtoReflect.Descriptor instead.
+func (*WriteCounts) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *WriteCounts) GetDeposedWrites() *Outcomes {
+	if x != nil {
+		return x.DeposedWrites
+	}
+	return nil
+}
+
+func (x *WriteCounts) GetStaleAcquisitions() *Outcomes {
+	if x != nil {
+		return x.StaleAcquisitions
+	}
+	return nil
+}
+
+func (x *WriteCounts) GetEarlyAnswers() *Outcomes {
+	if x != nil {
+		return x.EarlyAnswers
+	}
+	return nil
+}
+
+// Outcomes counts what became of one kind of fault.
+type Outcomes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// pawl refused the request, or made it wait until it was safe.
+	Prevented uint64 `protobuf:"varint,1,opt,name=prevented,proto3" json:"prevented,omitempty"`
+	// pawl changed nothing, because it was not asked to or only observes.
+	Observed uint64 `protobuf:"varint,2,opt,name=observed,proto3" json:"observed,omitempty"`
+	// pawl waited as long as it may, and then let it through.
+	Missed        uint64 `protobuf:"varint,3,opt,name=missed,proto3" json:"missed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcomes) Reset() {
+	*x = Outcomes{}
+	mi := &file_pawl_v1_status_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcomes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcomes) ProtoMessage() {}
+
+func (x *Outcomes) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_status_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcomes.ProtoReflect.Descriptor instead.
+func (*Outcomes) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Outcomes) GetPrevented() uint64 {
+	if x != nil {
+		return x.Prevented
+	}
+	return 0
+}
+
+func (x *Outcomes) GetObserved() uint64 {
+	if x != nil {
+		return x.Observed
+	}
+	return 0
+}
+
+func (x *Outcomes) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
 // FeedMoves counts the watches that pawl moved to another upstream or connection for one reason.
 type FeedMoves struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -541,7 +669,7 @@ type FeedMoves struct {
 
 func (x *FeedMoves) Reset() {
 	*x = FeedMoves{}
-	mi := &file_pawl_v1_status_proto_msgTypes[7]
+	mi := &file_pawl_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +681,7 @@ func (x *FeedMoves) String() string {
 func (*FeedMoves) ProtoMessage() {}
 
 func (x *FeedMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[7]
+	mi := &file_pawl_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +694,7 @@ func (x *FeedMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeedMoves.ProtoReflect.Descriptor instead.
 func (*FeedMoves) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FeedMoves) GetReason() string {
@@ -594,14 +722,15 @@ type Session struct {
 	Reads     *ReadCounts            `protobuf:"bytes,5,opt,name=reads,proto3" json:"reads,omitempty"`
 	Floors    []*Floor               `protobuf:"bytes,6,rep,name=floors,proto3" json:"floors,omitempty"`
 	// The processes that have called with this user's credential.
-	Processes     []*Process `protobuf:"bytes,7,rep,name=processes,proto3" json:"processes,omitempty"`
+	Processes     []*Process   `protobuf:"bytes,7,rep,name=processes,proto3" json:"processes,omitempty"`
+	Writes        *WriteCounts `protobuf:"bytes,8,opt,name=writes,proto3" json:"writes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_pawl_v1_status_proto_msgTypes[8]
+	mi := &file_pawl_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +742,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[8]
+	mi := &file_pawl_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +755,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Session) GetUser() string {
@@ -678,6 +807,13 @@ func (x *Session) GetProcesses() []*Process {
 	return nil
 }
 
+func (x *Session) GetWrites() *WriteCounts {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
 // Floor is the highest revision of one resource that a session has been shown or has written.
 type Floor struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -691,7 +827,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_pawl_v1_status_proto_msgTypes[9]
+	mi := &file_pawl_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +839,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[9]
+	mi := &file_pawl_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +852,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Floor) GetResource() string {
@@ -759,7 +895,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_pawl_v1_status_proto_msgTypes[10]
+	mi := &file_pawl_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +907,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[10]
+	mi := &file_pawl_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +920,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -856,7 +992,7 @@ type CacheStatus struct {
 
 func (x *CacheStatus) Reset() {
 	*x = CacheStatus{}
-	mi := &file_pawl_v1_status_proto_msgTypes[11]
+	mi := &file_pawl_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +1004,7 @@ func (x *CacheStatus) String() string {
 func (*CacheStatus) ProtoMessage() {}
 
 func (x *CacheStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[11]
+	mi := &file_pawl_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +1017,7 @@ func (x *CacheStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheStatus.ProtoReflect.Descriptor instead.
 func (*CacheStatus) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CacheStatus) GetBytes() uint64 {
@@ -938,7 +1074,7 @@ type CachedCollection struct {
 
 func (x *CachedCollection) Reset() {
 	*x = CachedCollection{}
-	mi := &file_pawl_v1_status_proto_msgTypes[12]
+	mi := &file_pawl_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1086,7 @@ func (x *CachedCollection) String() string {
 func (*CachedCollection) ProtoMessage() {}
 
 func (x *CachedCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[12]
+	mi := &file_pawl_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1099,7 @@ func (x *CachedCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachedCollection.ProtoReflect.Descriptor instead.
 func (*CachedCollection) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CachedCollection) GetResource() string {
@@ -1070,7 +1206,7 @@ type UncachedCollection struct {
 
 func (x *UncachedCollection) Reset() {
 	*x = UncachedCollection{}
-	mi := &file_pawl_v1_status_proto_msgTypes[13]
+	mi := &file_pawl_v1_status_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1218,7 @@ func (x *UncachedCollection) String() string {
 func (*UncachedCollection) ProtoMessage() {}
 
 func (x *UncachedCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_status_proto_msgTypes[13]
+	mi := &file_pawl_v1_status_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1231,7 @@ func (x *UncachedCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncachedCollection.ProtoReflect.Descriptor instead.
 func (*UncachedCollection) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_status_proto_rawDescGZIP(), []int{13}
+	return file_pawl_v1_status_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UncachedCollection) GetResource() string {
@@ -1156,10 +1292,18 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\x05total\x18\x01 \x01(\x04R\x05total\x12\x1a\n" +
 	"\bupgraded\x18\x02 \x01(\x04R\bupgraded\x12#\n" +
 	"\rwould_upgrade\x18\x03 \x01(\x04R\fwouldUpgrade\x12\x14\n" +
-	"\x05stale\x18\x04 \x01(\x04R\x05stale\"9\n" +
+	"\x05stale\x18\x04 \x01(\x04R\x05stale\"\xc1\x01\n" +
+	"\vWriteCounts\x128\n" +
+	"\x0edeposed_writes\x18\x01 \x01(\v2\x11.pawl.v1.OutcomesR\rdeposedWrites\x12@\n" +
+	"\x12stale_acquisitions\x18\x02 \x01(\v2\x11.pawl.v1.OutcomesR\x11staleAcquisitions\x126\n" +
+	"\rearly_answers\x18\x03 \x01(\v2\x11.pawl.v1.OutcomesR\fearlyAnswers\"\\\n" +
+	"\bOutcomes\x12\x1c\n" +
+	"\tprevented\x18\x01 \x01(\x04R\tprevented\x12\x1a\n" +
+	"\bobserved\x18\x02 \x01(\x04R\bobserved\x12\x16\n" +
+	"\x06missed\x18\x03 \x01(\x04R\x06missed\"9\n" +
 	"\tFeedMoves\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count\"\x9b\x02\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\xc9\x02\n" +
 	"\aSession\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
@@ -1168,7 +1312,8 @@ const file_pawl_v1_status_proto_rawDesc = "" +
 	"\x04mode\x18\x04 \x01(\x0e2\r.pawl.v1.ModeR\x04mode\x12)\n" +
 	"\x05reads\x18\x05 \x01(\v2\x13.pawl.v1.ReadCountsR\x05reads\x12&\n" +
 	"\x06floors\x18\x06 \x03(\v2\x0e.pawl.v1.FloorR\x06floors\x12.\n" +
-	"\tprocesses\x18\a \x03(\v2\x10.pawl.v1.ProcessR\tprocesses\"Y\n" +
+	"\tprocesses\x18\a \x03(\v2\x10.pawl.v1.ProcessR\tprocesses\x12,\n" +
+	"\x06writes\x18\b \x01(\v2\x14.pawl.v1.WriteCountsR\x06writes\"Y\n" +
 	"\x05Floor\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x18\n" +
@@ -1225,7 +1370,7 @@ func file_pawl_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_pawl_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_pawl_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_pawl_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_pawl_v1_status_proto_goTypes = []any{
 	(Mode)(0),                     // 0: pawl.v1.Mode
 	(*UserMode)(nil),              // 1: pawl.v1.UserMode
@@ -1235,36 +1380,42 @@ var file_pawl_v1_status_proto_goTypes = []any{
 	(*Caveat)(nil),                // 5: pawl.v1.Caveat
 	(*UnprotectedResource)(nil),   // 6: pawl.v1.UnprotectedResource
 	(*ReadCounts)(nil),            // 7: pawl.v1.ReadCounts
-	(*FeedMoves)(nil),             // 8: pawl.v1.FeedMoves
-	(*Session)(nil),               // 9: pawl.v1.Session
-	(*Floor)(nil),                 // 10: pawl.v1.Floor
-	(*Event)(nil),                 // 11: pawl.v1.Event
-	(*CacheStatus)(nil),           // 12: pawl.v1.CacheStatus
-	(*CachedCollection)(nil),      // 13: pawl.v1.CachedCollection
-	(*UncachedCollection)(nil),    // 14: pawl.v1.UncachedCollection
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Process)(nil),               // 17: pawl.v1.Process
+	(*WriteCounts)(nil),           // 8: pawl.v1.WriteCounts
+	(*Outcomes)(nil),              // 9: pawl.v1.Outcomes
+	(*FeedMoves)(nil),             // 10: pawl.v1.FeedMoves
+	(*Session)(nil),               // 11: pawl.v1.Session
+	(*Floor)(nil),                 // 12: pawl.v1.Floor
+	(*Event)(nil),                 // 13: pawl.v1.Event
+	(*CacheStatus)(nil),           // 14: pawl.v1.CacheStatus
+	(*CachedCollection)(nil),      // 15: pawl.v1.CachedCollection
+	(*UncachedCollection)(nil),    // 16: pawl.v1.UncachedCollection
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Process)(nil),               // 19: pawl.v1.Process
 }
 var file_pawl_v1_status_proto_depIdxs = []int32{
 	0,  // 0: pawl.v1.UserMode.mode:type_name -> pawl.v1.Mode
-	15, // 1: pawl.v1.Upstream.lag:type_name -> google.protobuf.Duration
+	17, // 1: pawl.v1.Upstream.lag:type_name -> google.protobuf.Duration
 	3,  // 2: pawl.v1.Upstream.resource_lags:type_name -> pawl.v1.ResourceLag
-	15, // 3: pawl.v1.ResourceLag.lag:type_name -> google.protobuf.Duration
-	16, // 4: pawl.v1.Session.last_seen:type_name -> google.protobuf.Timestamp
-	0,  // 5: pawl.v1.Session.mode:type_name -> pawl.v1.Mode
-	7,  // 6: pawl.v1.Session.reads:type_name -> pawl.v1.ReadCounts
-	10, // 7: pawl.v1.Session.floors:type_name -> pawl.v1.Floor
-	17, // 8: pawl.v1.Session.processes:type_name -> pawl.v1.Process
-	16, // 9: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
-	13, // 10: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
-	14, // 11: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
-	16, // 12: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	17, // 3: pawl.v1.ResourceLag.lag:type_name -> google.protobuf.Duration
+	9,  // 4: pawl.v1.WriteCounts.deposed_writes:type_name -> pawl.v1.Outcomes
+	9,  // 5: pawl.v1.WriteCounts.stale_acquisitions:type_name -> pawl.v1.Outcomes
+	9,  // 6: pawl.v1.WriteCounts.early_answers:type_name -> pawl.v1.Outcomes
+	18, // 7: pawl.v1.Session.last_seen:type_name -> google.protobuf.Timestamp
+	0,  // 8: pawl.v1.Session.mode:type_name -> pawl.v1.Mode
+	7,  // 9: pawl.v1.Session.reads:type_name -> pawl.v1.ReadCounts
+	12, // 10: pawl.v1.Session.floors:type_name -> pawl.v1.Floor
+	19, // 11: pawl.v1.Session.processes:type_name -> pawl.v1.Process
+	8,  // 12: pawl.v1.Session.writes:type_name -> pawl.v1.WriteCounts
+	18, // 13: pawl.v1.Event.time:type_name -> google.protobuf.Timestamp
+	15, // 14: pawl.v1.CacheStatus.collections:type_name -> pawl.v1.CachedCollection
+	16, // 15: pawl.v1.CacheStatus.uncached:type_name -> pawl.v1.UncachedCollection
+	18, // 16: pawl.v1.CachedCollection.proved:type_name -> google.protobuf.Timestamp
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_status_proto_init() }
@@ -1279,7 +1430,7 @@ func file_pawl_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_status_proto_rawDesc), len(file_pawl_v1_status_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
