@@ -13,9 +13,6 @@ type openWrite struct {
 	done   chan struct{}
 }
 
-// Exact reports whether the request can be from no other process.
-func (v *Visit) Exact() bool { return v.p.exact }
-
 // Process names the request's process, for a person.
 func (v *Visit) Process() string { return v.p.name }
 
