@@ -92,7 +92,7 @@ func (e *Expectation) Await(ctx context.Context, c Change, late OnLate) (applied
 		err = e.awaitIfShown(ctx, c, late)
 	}
 	if errors.Is(err, errNotShown) || errors.Is(err, ErrCannotList) {
-		return time.Time{}, nil
+		err = nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -112,27 +112,16 @@ func (e *Expectation) awaitIfShown(ctx context.Context, c Change, late OnLate) e
 	return e.watch.awaitEvent(ctx, c.Revision, late, e.sent(c))
 }
 
-// willShow asks whether the client holds the object or is about to. Where no apiserver can say, it reports false.
+// willShow asks whether the watch selects the object just before the change or after it. Where no apiserver can say, it
+// reports false. A deletion has no revision to ask about, so there it waits until nothing can be left to show.
 func (w *Watch) willShow(ctx context.Context, c Change) bool {
-	selected := func(at consistency.Revision) (bool, error) {
-		if at == 0 {
-			return false, ErrCannotList
-		}
-		listed, err := w.Source.List(ctx, c.Part, at, nil)
-		return listed.Objects > 0, err
-	}
-	if c.Kind != Created {
-		held, err := selected(w.position())
-		if err != nil && c.Revision != 0 {
-			held, _ = selected(c.Revision - 1) // A quiet watch's position can be older than storage's history.
-		}
-		if held {
-			return true
-		}
-	}
-	if w.matches(c) == no {
+	if c.Revision == 0 {
+		_ = w.CatchUp(ctx, c.Part, func(*Watch, consistency.Revision) {})
 		return false
 	}
-	enters, _ := selected(c.Revision)
-	return enters
+	selected := func(at consistency.Revision) bool {
+		listed, err := w.Source.List(ctx, c.Part, at, nil)
+		return err == nil && listed.Objects > 0
+	}
+	return c.Kind != Created && selected(c.Revision-1) || w.matches(c) != no && selected(c.Revision)
 }
