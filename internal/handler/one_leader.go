@@ -18,6 +18,8 @@ const (
 	renewalWait, leaseTimeout = 2 * time.Second, 2 * time.Second
 	// inFlightTimeout is the same read's time for a write that has left. A successor can lead a second after the term's end.
 	inFlightTimeout = 500 * time.Millisecond
+	// judgeEvery is how soon an open write learns of a term that has ended early, as when another has taken the Lease by force.
+	judgeEvery = 250 * time.Millisecond
 )
 
 // Like any write whose outcome is unknown, it has no Retry-After.
@@ -80,7 +82,7 @@ func (x *exchange) readEnded(ctx context.Context, within time.Duration, intent p
 	return x.visit.Leads(intent)
 }
 
-// cancelAtTermEnd judges a write again whenever the term under which it was let through would end.
+// cancelAtTermEnd judges a write again for as long as it is open.
 func (x *exchange) cancelAtTermEnd(intent process.Write, until time.Time) (_ context.Context, stop func()) {
 	if until.IsZero() {
 		return x.ctx, func() {}
@@ -88,22 +90,18 @@ func (x *exchange) cancelAtTermEnd(intent process.Write, until time.Time) (_ con
 	// The answer's body is read under ctx, so it ends only with the term or the request.
 	ctx, cancel := context.WithCancelCause(x.ctx)
 	open, answered := context.WithCancel(x.ctx)
-	timer := time.AfterFunc(time.Until(until), func() {
-		for open.Err() == nil {
+	timer := time.AfterFunc(min(time.Until(until), judgeEvery), func() {
+		for {
 			verdict := x.visit.Leads(intent)
-			if len(verdict.Ended) > 0 {
+			if verdict.StopsOpenWrites() {
 				verdict = x.readEnded(open, inFlightTimeout, intent, verdict)
 			}
-			if len(verdict.Ended) > 0 && open.Err() == nil {
+			if verdict.StopsOpenWrites() && open.Err() == nil {
 				x.reportDeposed(verdict, session.Prevented, "was cancelled")
 				cancel(errTermEnded)
 			}
-			if verdict.Until.IsZero() {
+			if verdict.Until.IsZero() || !pause(open, min(time.Until(verdict.Until), judgeEvery)) {
 				return
-			}
-			select {
-			case <-open.Done():
-			case <-time.After(time.Until(verdict.Until)):
 			}
 		}
 	})

@@ -22,13 +22,16 @@ type leadership struct {
 type Verdict struct {
 	// Named is set if the verdict is about Leases that --leader-lease names. Otherwise it is only counted.
 	Named bool
-	// Until is when the process's last term will end.
+	// Until is when the process's last term will end or, while a release waits for its open writes, would have ended.
 	Until time.Time
 	// Ended lists its Leases, the latest first, if it holds none of them. They must be read before a write is refused.
 	Ended []Lease
 	// Read is when all of those were last read and found not to be the process's, or zero.
 	Read time.Time
 }
+
+// StopsOpenWrites reports whether the writes that have left must be cancelled too.
+func (v Verdict) StopsOpenWrites() bool { return len(v.Ended) > 0 && v.Until.IsZero() }
 
 // judge decides by the named Leases that the process has held or, if there are none, by all. One term that runs is enough.
 func (l *leadership) judge(now time.Time) (v Verdict) {
@@ -57,6 +60,9 @@ func (l *leadership) judge(now time.Time) (v Verdict) {
 	slices.SortFunc(ended, func(a, b *term) int { return b.ends.Compare(a.ends) })
 	v.Read = now
 	for _, t := range ended[:min(len(ended), maxEnded)] {
+		if t.state == released && now.Before(t.ends) {
+			v.Until = later(v.Until, t.ends)
+		}
 		if v.Ended = append(v.Ended, t.lease); t.state < lapsed {
 			v.Read = time.Time{}
 		} else if t.read.Before(v.Read) {
