@@ -107,6 +107,8 @@ func TestServeRefusesBadInputInOneLine(t *testing.T) {
 		"--client-ca-file=" + u.kubeconfig:              {"--client-ca-file"},
 		"--state-dir=" + u.kubeconfig:                   {"not a directory", "--state-dir"},
 		"--enforce-user=a --observe-user=a":             {"keep one"},
+		"--leader-lease=operator":                       {"--leader-lease", "NAMESPACE/NAME"},
+		"--leader-lease=ns/a/b":                         {"--leader-lease", "NAMESPACE/NAME"},
 		"--write-kubeconfig=" + u.kubeconfig:            {"reads its own cluster from"},
 		"--write-kubeconfig=" + u.path("other"):         {`holds the cluster "test"`},
 		"--write-kubeconfig=" + u.path("other/beneath"): {"not a directory", "--write-kubeconfig"},
