@@ -154,15 +154,21 @@ func eventsFirstStory(t *testing.T, c *cluster.Cluster) {
 
 func stalledEventsStory(t *testing.T, c *cluster.Cluster) {
 	p := startGuarded(t, pawltest.Options{Upstreams: c.Endpoints()[:1], Flags: []string{"--events-first=*"}})
-	observed, waiting, impatient := newParent(t, c, p, watchForm{}), newParent(t, c, p, watchForm{}), newParent(t, c, p, watchForm{})
+	waiting, impatient := newParent(t, c, p, watchForm{}), newParent(t, c, p, watchForm{})
 	innocent, selective := newParent(t, c, p, watchForm{}), newParent(t, c, p, watchForm{labels: "mine=never"})
-	adminWant(t, p.Pawl, "mode observe --user "+observed.as.User)
+	unguarded := map[*parent]*guarded{}
+	for _, flags := range [][]string{nil, {"--events-first=*", "--mode=observe"}} {
+		other := startGuarded(t, pawltest.Options{Upstreams: c.Endpoints()[:1], Flags: flags})
+		unguarded[newParent(t, c, other, watchForm{})] = other
+	}
 	innocent.sees(t, innocent.create)
 	before := p.session(t, innocent.as).GetWrites().GetEarlyAnswers().GetMissed()
 	c.APIServers[0].Relay.Hold("/registry/pods")
 
-	if seen, _ := observed.sees(t, observed.create); seen || p.session(t, observed.as).GetWrites().GetEarlyAnswers().GetObserved() != 1 {
-		t.Errorf("observe mode: seen is %t, and the counts are %v", seen, p.session(t, observed.as).GetWrites())
+	for w, p := range unguarded {
+		if seen, _ := w.sees(t, w.create); seen || p.session(t, w.as).GetWrites().GetEarlyAnswers().GetObserved() != 1 {
+			t.Errorf("with %q, seen is %t and the counts are %v", p.Flags, seen, p.session(t, w.as).GetWrites())
+		}
 	}
 	if _, took := waiting.sees(t, waiting.create); took < eventBound || p.session(t, waiting.as).GetWrites().GetEarlyAnswers().GetMissed() != 1 {
 		t.Errorf("the answer came after %s, and the counts are %v", took, p.session(t, waiting.as).GetWrites())
