@@ -35,6 +35,7 @@ func TestChart(t *testing.T) {
 	t.Run("each replica has a heartbeat", func(t *testing.T) { r.testHeartbeats(t) })
 	t.Run("operators start fresh", func(t *testing.T) { r.testRecipes(t, operator) })
 	t.Run("watches stay live", func(t *testing.T) { r.testLiveWatch(t, operator, exported) })
+	t.Run("a sidecar guards writes", func(t *testing.T) { s.testSidecarGuardsWrites(t, exported) })
 	t.Run("a watcher that may not list passes unprotected", func(t *testing.T) {
 		watcher := cluster.User(2)
 		need(s.Grant(t.Context(), watcher, operator.namespace, cluster.Rule("watch", "", "services")))(t)

@@ -70,8 +70,8 @@ func (r *release) testRecipes(t *testing.T, operator client) {
 	}
 }
 
-// kustomization writes what a user would, and returns its directory.
-func kustomization(t *testing.T, name string, components []string) string {
+// kustomization writes what a user would, and returns its directory. more is further lines for it.
+func kustomization(t *testing.T, name string, components []string, more ...string) string {
 	t.Helper()
 	dir, deploy := t.TempDir(), need(filepath.Abs("../../deploy"))(t)
 	var paths []string
@@ -84,7 +84,7 @@ func kustomization(t *testing.T, name string, components []string) string {
 components: [%s]
 nameSuffix: -%s
 labels: [{pairs: {recipe: %[2]s}, includeSelectors: true}]
-`, strings.Join(paths, ", "), name),
+`, strings.Join(paths, ", "), name) + strings.Join(more, "\n"),
 	})
 	return dir
 }

@@ -102,6 +102,11 @@ func (r *release) may(t *testing.T, verb, resource, namespace string) bool {
 	t.Helper()
 	attributes := &authorizationv1.ResourceAttributes{Verb: verb, Namespace: namespace}
 	attributes.Resource, attributes.Subresource, _ = strings.Cut(resource, "/")
+	return r.allowed(t, attributes)
+}
+
+func (r *release) allowed(t *testing.T, attributes *authorizationv1.ResourceAttributes) bool {
+	t.Helper()
 	return need(r.admin.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
 		Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:" + r.namespace + ":pawl", ResourceAttributes: attributes},
 	}, metav1.CreateOptions{}))(t).Status.Allowed

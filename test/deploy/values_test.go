@@ -24,7 +24,7 @@ func TestChartValues(t *testing.T) {
 	s := newSite(t, 1)
 	for name, test := range map[string]func(*testing.T, *release){
 		"gitops": testGitOps, "existing-secret": testExistingSecret, "cert-manager": testCertManager, "everything": testEverything,
-		"own-level": testOwnLevelAndConfigMapHeartbeat,
+		"own-level": testOwnLevelAndConfigMapHeartbeat, "guarded-writes": testGuardedWrites,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, &release{site: s, namespace: s.newNamespace(t, name)}) })
 	}
@@ -143,6 +143,11 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"tls.secretName=mine":                      "/tls/secretName",
 		"onRollback={ignore}":                      "/onRollback",
 		"clientCertificates.caConfigMap=clients":   "/clientCertificates/users",
+		"leaderLeases={operator}":                  "/leaderLeases",
+		"leaderLeases={databases/*}":               "/leaderLeases",
+		"leaderLeases={databases/}":                "/leaderLeases",
+		"leaderLeases={kube-node-lease/node}":      "/leaderLeases",
+		"eventsFirst={alice, bob}":                 "/eventsFirst",
 		"rescue.secrets=true":                      "/rescue/secrets",
 		"rescue.apiGroups={example.com}":           "/rescue/apiGroups",
 		"rescue.enabled=true,rescue.apiGroups={*}": "/rescue/secrets",

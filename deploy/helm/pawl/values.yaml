@@ -29,6 +29,12 @@ heartbeat: true
 # leases or configmaps. Take configmaps where Leases have an etcd of their own: a Lease then shows no restore of the rest.
 heartbeatResource: leases
 
+# Leases, as NAMESPACE/NAME or "*", whose holder may write only during its term, and takes them only with current watches.
+# pawl gets the right to get each, so their namespaces must exist. With "*" it may get every Lease.
+leaderLeases: []
+# Users, or "*", whose writes are answered only after their own watches were sent the event.
+eventsFirst: []
+
 # Gives pawl's own requests a priority level of their own, so that other service accounts cannot starve its checks.
 flowSchema:
   enabled: false

@@ -76,6 +76,28 @@ tests:
           - {labels: 'ALERTS{alertname="PawlErrors",alertstate="firing",instance="bad",severity="warning"}', value: 1}
           - {labels: 'ALERTS{alertname="PawlStaleReads",alertstate="firing",instance="bad",severity="warning"}', value: 1}
 
+  - name: writes
+    interval: 1m
+    input_series:
+      - {series: 'pawl_deposed_writes_total{instance="bad",outcome="observed"}', values: 0x15 1x5}
+      - {series: 'pawl_deposed_writes_total{instance="bad",outcome="prevented"}', values: 0x15 1x5}
+      - {series: 'pawl_deposed_writes_total{instance="long ago",outcome="observed"}', values: 0 3x20}
+      - {series: 'pawl_deposed_writes_total{instance="long ago",outcome="prevented"}', values: 0 3x20}
+      - {series: 'pawl_stale_acquisitions_total{instance="bad",outcome="missed"}', values: 0x15 1x5}
+      - {series: 'pawl_stale_acquisitions_total{instance="held back",outcome="prevented"}', values: 0x15 4x5}
+      - {series: 'pawl_stale_acquisitions_total{instance="not asked",outcome="observed"}', values: 0x15 1x5}
+      - {series: 'pawl_early_answers_total{instance="bad",outcome="missed"}', values: 0x15 1x5}
+      - {series: 'pawl_early_answers_total{instance="held back",outcome="prevented"}', values: 0+100x20}
+      - {series: 'pawl_early_answers_total{instance="not asked",outcome="observed"}', values: 0+100x20}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 20m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="PawlDeposedLeaderWrote",alertstate="firing",instance="bad",outcome="observed",severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="PawlDeposedLeaderRefused",alertstate="firing",instance="bad",outcome="prevented",severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="PawlStaleLeader",alertstate="firing",instance="bad",outcome="missed",severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="PawlEventsLate",alertstate="firing",instance="bad",outcome="missed",severity="warning"}', value: 1}
+
   - name: pawl itself
     interval: 1m
     input_series:

@@ -98,6 +98,40 @@ groups:
           summary: A client saw the cluster go back in time
           description: '{{ $labels.instance }} only observes that client. "pawl sessions" names it; enforce for it.'
 
+      - alert: PawlDeposedLeaderWrote
+        expr: increase(pawl_deposed_writes_total{outcome="observed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A process wrote after its term as a leader had ended
+          description: >-
+            {{ $labels.instance }} only observes it, so two leaders may have written at once. "pawl sessions" names the process
+            and the Lease; give that to --leader-lease, and enforce for its user.
+
+      - alert: PawlDeposedLeaderRefused
+        expr: increase(pawl_deposed_writes_total{outcome="prevented"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A process tried to write after its term as a leader had ended
+          description: '{{ $labels.instance }} stopped the write. "pawl sessions" names the process; restart it if it still runs.'
+
+      - alert: PawlStaleLeader
+        expr: increase(pawl_stale_acquisitions_total{outcome="missed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A process became the leader though its watches were behind
+          description: >-
+            {{ $labels.instance }} held it back for a whole duration of the Lease. Its log names the process and the watch.
+
+      # On a healthy cluster many answers are a moment ahead of their events, so the other outcomes are no fault.
+      - alert: PawlEventsLate
+        expr: increase(pawl_early_answers_total{outcome="missed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A write was answered before its event, despite --events-first
+          description: >-
+            {{ $labels.instance }} gave up waiting, so a controller may have repeated the write. "pawl sessions" names the user,
+            and "pawl status" any apiserver that lags.
+
       - alert: PawlLedgerFailing
         expr: pawl_ledger_healthy == 0
         for: 5m

@@ -28,7 +28,9 @@
 {{- if .Values.clientCertificates.caConfigMap }}
 - --client-ca-file=/etc/pawl/client-ca/ca.crt
 {{- end }}
-{{- range $flag, $values := dict "upstream" .Values.upstreams "on-rollback" .Values.onRollback "enforce-user" .Values.enforceUsers "observe-user" .Values.observeUsers }}
+{{- range $flag, $values := dict "upstream" .Values.upstreams "on-rollback" .Values.onRollback
+  "enforce-user" .Values.enforceUsers "observe-user" .Values.observeUsers
+  "leader-lease" .Values.leaderLeases "events-first" .Values.eventsFirst }}
 {{- range $values }}
 {{- /* These flags split their value at commas outside double quotes. */}}
 - {{ printf "--%s=%s" $flag (ternary (quote .) . (contains "," .)) | quote }}
