@@ -47,6 +47,9 @@ func TestClients(t *testing.T) {
 	}
 	running.Wait()
 
+	s.lagging.Relay.Delay(300 * time.Millisecond)
+	t.Run("python with events first", s.testEventsFirst)
+
 	s.lagging.Relay.Delay(2 * time.Second)
 	t.Run("kube-controller-manager", func(t *testing.T) { s.testControllerManager(t, s.newNamespace(t, "controllers")) })
 }
