@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
@@ -26,9 +27,10 @@ func testOwnLevelAndConfigMapHeartbeat(t *testing.T, r *release) {
 	for _, path := range []string{"/api/v1/namespaces/kube-system", "/apis/apiregistration.k8s.io/v1/apiservices/v1.apps", "/apis"} {
 		eventually(t, func(ctx context.Context) error { return servedAt(ctx, r.balancer.Endpoint, own, path, level) })
 	}
-	if servedAt(t.Context(), r.service.Endpoint, cluster.User(1), "/apis", level) == nil {
-		t.Error("a client's request was served at pawl's level")
-	}
+	// A client's request keeps the client's level. The chart's certificate has no IP address.
+	service := cluster.Endpoint{URL: strings.Replace(r.service.URL, "127.0.0.1", "localhost", 1), CA: r.service.CA}
+	ofUsers := need(levels.Get(t.Context(), "global-default", metav1.GetOptions{}))(t)
+	must(t, servedAt(t.Context(), service, cluster.User(1), "/apis", ofUsers))
 
 	revisions := map[string]bool{}
 	eventually(t, func(ctx context.Context) error {
