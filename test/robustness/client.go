@@ -43,15 +43,21 @@ type client struct {
 }
 
 func newClient(recorder *recorder, random *rand.Rand, from netip.Addr, to *front, replica int, as cluster.Credential) *client {
+	var protocols []string
+	if random.IntN(5) == 0 {
+		protocols = []string{"http/1.1"}
+	}
+	who := history.Client{Process: serial.Add(1), User: as.User, Replica: replica, NoRights: as.User == outsider.User}
+	return openClient(recorder, random, from, to, who, as, protocols)
+}
+
+// openClient is newClient for a given process. Without protocols it speaks HTTP/2.
+func openClient(recorder *recorder, random *rand.Rand, from netip.Addr, to *front, who history.Client, as cluster.Credential, protocols []string) *client {
 	c := &client{
-		Client:   history.Client{Process: serial.Add(1), User: as.User, Replica: replica, NoRights: as.User == outsider.User},
-		recorder: recorder, random: random, config: to.Config(as),
+		Client: who, recorder: recorder, random: random, config: to.Config(as),
 		dialer: connrotation.NewDialer(to.dialFrom(from)), protobuf: random.IntN(4) > 0,
 	}
-	c.config.Dial = c.dialer.DialContext
-	if random.IntN(5) == 0 {
-		c.config.NextProtos = []string{"http/1.1"}
-	}
+	c.config.Dial, c.config.NextProtos = c.dialer.DialContext, protocols
 	if to.twins != nil {
 		c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return twinned{to.twins, c.Client, next} })
 	}
@@ -100,6 +106,10 @@ func (c *client) fetch(ctx context.Context, op *history.Operation, r resource, m
 	if !op.IsRead() {
 		timeout = pick(c.random, writeTimeouts)
 	}
+	return c.fetchWithin(ctx, timeout, op, r, method, path, body, into)
+}
+
+func (c *client) fetchWithin(ctx context.Context, timeout time.Duration, op *history.Operation, r resource, method, path string, body []byte, into message) error {
 	// The end of a process's life does not interrupt its request.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()

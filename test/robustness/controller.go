@@ -79,7 +79,7 @@ func (r *run) startViews(ctx context.Context, c *client) (_ views, stop func()) 
 	all := make(views, len(resources)+1)
 	for i := range all {
 		own, resource := *c, resources[i%len(resources)]
-		own.random = rand.New(rand.NewPCG(c.random.Uint64(), 0))
+		own.random = fork(c.random)
 		running.Go(func() {
 			for ctx.Err() == nil {
 				w := newWatcher(&own, resource, history.Scope{Resource: resource.name})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -56,6 +57,7 @@ var (
 	}
 	edgeFaults = []faultKind{
 		{killPawl, (*run).killPawl},
+		{"freeze-leader", (*run).freezeLeader},
 		{"cut-clients", (*run).cutClients},
 		{"slow-clients", func(r *run, ctx context.Context, s step) error { return slow(ctx, r.fronts[s.target], s.hold) }},
 		{"cut-upstreams", func(r *run, ctx context.Context, s step) error {
@@ -140,7 +142,9 @@ func (r *run) killPawl(ctx context.Context, s step) error {
 	if sleep(ctx, s.hold); r.options.direct {
 		return nil
 	}
-	return r.outage(history.Outage{Replicas: []int{s.target}, Restart: true}, func() error { return r.pawls[s.target].Restart(ctx) })
+	return r.outage(history.Outage{Replicas: []int{s.target}, Restart: true}, func() error {
+		return errors.Join(r.recordMisses(ctx, s.target), r.pawls[s.target].Restart(ctx))
+	})
 }
 
 func (r *run) cutClients(ctx context.Context, s step) error {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pawl-proxy/pawl/test/robustness/history"
 	"github.com/pawl-proxy/pawl/test/robustness/validate"
@@ -18,6 +19,7 @@ type figures struct {
 	incidents, restores           int
 	refusedWrites, refusedDeletes int
 	twins, servedTwins            int
+	guards                        validate.Guards
 	faults, excused, violations   counts
 }
 
@@ -29,6 +31,7 @@ func (f *figures) add(o outcome) {
 	writes, deletes := validate.Refusals(h)
 	f.refusedWrites, f.refusedDeletes = f.refusedWrites+writes, f.refusedDeletes+deletes
 	f.twins, f.servedTwins = f.twins+h.Twins.Sent, f.servedTwins+h.Twins.Served
+	f.guards.Add(h)
 	for reason, n := range validate.Excuses(h) {
 		f.excused.add(reason, n)
 	}
@@ -54,6 +57,7 @@ func (f *figures) add(o outcome) {
 }
 
 func (f figures) String() string {
+	g := f.guards
 	return fmt.Sprintf(`operations       %d (%d successful requests, %d of them from the cache; %d events)
 failed reads     %d of %d outside outages
 twins            %d (%d served)
@@ -61,10 +65,15 @@ excused failures %s
 faults           %s
 incidents        %d (restores: %d)
 refused          %d writes on the lost history, %d deletes of restored objects
+hand-overs       %d (%d from a frozen leader; %d checked against the successor's watches; %d acquisitions turned away, %d let through)
+deposed writes   %d refused, %d cancelled
+awaited answers  %d (%d released without their event; the others' events came at most %s later)
 false incidents  %d
 violations       %s
 `, f.answered+f.events, f.answered, f.cached, f.events, f.failedReads, f.reads, f.twins, f.servedTwins, f.excused, f.faults,
-		f.incidents, f.restores, f.refusedWrites, f.refusedDeletes, f.violations[validate.ErrFalseIncident.Error()], f.violations)
+		f.incidents, f.restores, f.refusedWrites, f.refusedDeletes,
+		g.HandOvers, g.Frozen, g.Checked, g.TurnedAway, g.LetThrough, g.Refused, g.Cancelled, g.Awaited, g.Released, g.Latest.Round(time.Millisecond),
+		f.violations[validate.ErrFalseIncident.Error()], f.violations)
 }
 
 type counts map[string]int

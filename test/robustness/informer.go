@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -39,7 +38,7 @@ func (r *run) startInformers(ctx context.Context) (stop func()) {
 	var informers []*informer
 	var running sync.WaitGroup
 	for i := range replicas * len(resources) {
-		c := r.connect(rand.New(rand.NewPCG(r.random.Uint64(), 0)), sharedAddress, i%replicas, cluster.User(workers+watchers+i))
+		c := r.connect(fork(r.random), sharedAddress, i%replicas, cluster.User(workers+watchers+i))
 		in := newInformer(c, resources[i/replicas])
 		informers = append(informers, in)
 		running.Go(func() {

@@ -48,7 +48,7 @@ func startPlane(ctx context.Context) (*plane, error) {
 		return err
 	})
 	group.Go(func() error { return errors.Join(p.grantPawl(ctx), p.setToken(pawlUser.Token)) })
-	for n := range users {
+	for n := range users + reconcilers {
 		group.Go(func() error {
 			_, err := c.Grant(ctx, cluster.User(n), namespace, cluster.Rule("*", "*", configMaps.name, widgets.name))
 			return err

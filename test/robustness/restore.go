@@ -53,11 +53,16 @@ var restores = []faultKind{
 }
 
 // rollBack makes storage lose its latest writes, and then acts as an administrator would: waits for the incidents,
-// restarts some apiservers, and acknowledges.
+// restarts some apiservers, acknowledges, and replaces the candidates' pods.
 func (r *run) rollBack(ctx context.Context, poisoned []*cluster.APIServer, restore func(snapshot string) error) error {
 	if err := r.createVolumes(ctx); err != nil {
 		return err
 	}
+	successors, err := r.cluster.newDeployment(ctx)
+	if err != nil {
+		return err
+	}
+	defer r.deploy(successors)
 	snapshot, err := r.cluster.Etcd.Snapshot(ctx)
 	if err != nil {
 		return err

@@ -74,6 +74,10 @@ type run struct {
 	// volumesDoomed makes controllers try to delete their volumes.
 	volumesDoomed atomic.Bool
 
+	deployment atomic.Pointer[deployment]
+	// leader is the candidate that was elected last, until it resigns.
+	leader atomic.Pointer[candidate]
+
 	// files are saved with the history, by name.
 	files map[string]string
 }
@@ -98,11 +102,15 @@ func record(ctx context.Context, c *plane, o options, scenario func(*run, contex
 	}
 	err = scenario(r, ctx)
 	r.twins.close()
+	for replica := range r.pawls {
+		err = errors.Join(err, r.recordMisses(ctx, replica))
+	}
 	if endErr := errors.Join(r.listIncidents(ctx), r.endEra(ctx)); endErr != nil {
 		return out, errors.Join(err, endErr)
 	}
 	h := &r.recorder.history
 	h.Seed, h.Replicas, h.Cache, h.Linearizable, h.Incidents = o.seed, len(r.pawls), o.cache(), o.linearizable(), r.incidents
+	h.LeaseDuration, h.EventsFirst = leaseDuration, reconcilerUsers()
 	out.history = h
 	return out, err
 }
@@ -122,11 +130,19 @@ func (r *run) start(ctx context.Context) (err error) {
 		}
 		r.fronts = append(r.fronts, front)
 	}
+	first, err := r.cluster.newDeployment(ctx)
+	if err != nil {
+		return err
+	}
+	r.deploy(first)
 	return r.beginEra(ctx)
 }
 
 func (r *run) startPawl(ctx context.Context, upstreams []cluster.Endpoint) (cluster.Endpoint, error) {
-	flags := []string{"--profiling", fmt.Sprintf("--heartbeat=%s/pawl-%d", namespace, len(r.pawls))}
+	flags := []string{"--profiling", fmt.Sprintf("--heartbeat=%s/pawl-%d", namespace, len(r.pawls)), "--leader-lease=" + namespace + "/" + leaseName}
+	for _, user := range reconcilerUsers() {
+		flags = append(flags, "--events-first="+user)
+	}
 	switch r.options.cache() {
 	case "none":
 		flags = append(flags, "--cache=none")

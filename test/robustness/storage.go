@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pawl-proxy/pawl/test/process"
@@ -72,6 +73,9 @@ func (c *chronicle) follow(watch clientv3.WatchChan) {
 
 func (c *chronicle) add(kv *mvccpb.KeyValue, deleted bool) {
 	key := string(kv.Key)
+	if key == leaseKey {
+		c.addLease(kv)
+	}
 	i := slices.IndexFunc(resources, func(r resource) bool { return strings.HasPrefix(key, r.etcdPrefix()) })
 	if i < 0 {
 		return
@@ -85,6 +89,15 @@ func (c *chronicle) add(kv *mvccpb.KeyValue, deleted bool) {
 	change.Revision, change.Deleted, change.Seen = kv.ModRevision, deleted, c.recorder.now()
 	c.latest[key] = change
 	c.era.Changes = append(c.era.Changes, change)
+}
+
+// addLease needs no case for a deletion, since no client makes one.
+func (c *chronicle) addLease(kv *mvccpb.KeyValue) {
+	var lease coordinationv1.Lease
+	c.err = errors.Join(c.err, decode(kv.Value, &lease))
+	c.era.Leases = append(c.era.Leases, history.LeaseChange{
+		Revision: kv.ModRevision, Holder: holderOf(&lease), Write: objectOf(&lease).Write, Seen: c.recorder.now(),
+	})
 }
 
 // compact discards the history that has been recorded.

@@ -8,9 +8,11 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +31,17 @@ type watcher struct {
 	position int64
 	// started is called when it is.
 	started func()
+	opens   opening
 }
+
+// An opening is the ways in which a watcher may learn the state that it starts from.
+type opening int
+
+const (
+	anyOpening opening = iota
+	// markedOpening leaves out the plain watch, whose client cannot say when it has the whole state.
+	markedOpening
+)
 
 func newWatcher(c *client, r resource, scope history.Scope) *watcher {
 	return &watcher{client: c, resource: r, watch: history.Watch{Client: c.Client, Scope: scope, Asked: c.recorder.now()}, started: func() {}}
@@ -83,7 +95,7 @@ func (w *watcher) add(event history.Event) {
 // ADDED event is taken as part of it: together they are the state just before the first event of another type.
 func (w *watcher) open(ctx context.Context, form history.Form) int {
 	query := freshness(form, 0)
-	if w.random.IntN(2) == 0 {
+	if w.random.IntN(2) == 0 || w.opens == markedOpening {
 		query.Set("sendInitialEvents", "true")
 		query.Set("resourceVersionMatch", "NotOlderThan")
 		query.Set("allowWatchBookmarks", "true")
@@ -114,17 +126,24 @@ func (w *watcher) open(ctx context.Context, form history.Form) int {
 }
 
 // stream makes one watch request. It notes in op the code of a refusal, in the stream or before it.
-func (w *watcher) stream(ctx context.Context, op *history.Operation, query url.Values, each func(history.Event)) error {
+func (w *watcher) stream(ctx context.Context, op *history.Operation, query url.Values, each func(history.Event)) (err error) {
 	query.Set("watch", "true")
 	query.Set("timeoutSeconds", strconv.Itoa(pick(w.random, []int{3, 20, 300})))
 	if w.random.IntN(2) == 0 {
 		query.Set("allowWatchBookmarks", "true")
 	}
+	// With twins, send returns only at the first event.
+	var began atomic.Int64
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { began.Store(int64(w.recorder.now())) }})
 	response, err := w.send(ctx, op, w.resource, http.MethodGet, "?"+selecting(w.watch.Scope, query).Encode(), nil)
 	if response == nil {
 		return err
 	}
 	defer response.Body.Close()
+	defer func() {
+		lost := err != nil && !errors.Is(err, io.EOF)
+		w.watch.Streams = append(w.watch.Streams, history.Stream{Began: history.Time(began.Load()), Ended: w.recorder.now(), Lost: lost})
+	}()
 	for next := framesOf(response); ; {
 		var frame metav1.WatchEvent
 		if err := next(&frame); err != nil {

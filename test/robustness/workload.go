@@ -16,7 +16,7 @@ const (
 	// Workers come in pairs that share a user, and so a session. The first writingWorkers also write.
 	workers, writingWorkers = 24, 8
 	watchers                = 32
-	// users counts those of workers, watchers, informers and controllers, in that order.
+	// users counts those of workers, watchers, informers and controllers, in that order. The reconcilers' follow.
 	users = workers + watchers + 2*replicas + controllers
 	// errorPause keeps a client that is refused from spinning.
 	errorPause = 100 * time.Millisecond
@@ -30,7 +30,7 @@ func (r *run) startWorkload(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	start := func(role func(*rand.Rand)) {
-		random := rand.New(rand.NewPCG(r.random.Uint64(), 0))
+		random := fork(r.random)
 		running.Go(func() {
 			for ctx.Err() == nil {
 				role(random)
@@ -46,6 +46,12 @@ func (r *run) startWorkload(ctx context.Context) (stop func()) {
 	}
 	for _, ctl := range r.controllers {
 		start(func(random *rand.Rand) { r.control(ctx, random, ctl) })
+	}
+	for n := range candidates {
+		start(func(random *rand.Rand) { r.stand(ctx, random, n) })
+	}
+	for n := range reconcilers {
+		start(func(random *rand.Rand) { r.reconcile(ctx, random, n) })
 	}
 	// These go on writing while pawl's clients are stuck, and make changes that pawl learns of from no request.
 	for _, endpoint := range r.cluster.Endpoints() {
@@ -143,6 +149,9 @@ func (c *client) change(ctx context.Context, r resource) *history.Operation {
 	}
 	return c.write(ctx, r, history.Create, name)
 }
+
+// fork returns a source for another goroutine.
+func fork(random *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(random.Uint64(), 0)) }
 
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 

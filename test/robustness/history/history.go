@@ -34,6 +34,13 @@ type History struct {
 	Failures []Failure
 	Cuts     []Cut
 	Late     []Lateness
+
+	// LeaseDuration is that of the Lease which --leader-lease names, and EventsFirst has the users that --events-first does.
+	LeaseDuration time.Duration
+	EventsFirst   []string
+	LeaseWrites   []LeaseWrite
+	Freezes       []Freeze
+	Misses        []Misses
 }
 
 // An Object is one version of an object.
@@ -58,6 +65,8 @@ type Era struct {
 	LostAfter int64 `json:",omitempty"`
 	// Changes are in revision order. Those up to Base are the objects that existed then.
 	Changes []Change
+	// Leases are the versions of the candidates' Lease, likewise.
+	Leases []LeaseChange
 }
 
 // A Change is one commit.
@@ -164,6 +173,7 @@ type Watch struct {
 	Asked        Time
 	Began, Ended Time
 	Events       []Event
+	Streams      []Stream
 }
 
 func (w *Watch) String() string {

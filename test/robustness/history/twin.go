@@ -25,6 +25,9 @@ type Answer struct {
 	GaveUp bool `json:",omitempty"`
 }
 
+// ByPawl reports whether the answer is an error of pawl's own.
+func (a Answer) ByPawl() bool { return strings.HasPrefix(a.Error, "pawl: ") }
+
 // IsRead reports whether the request changes nothing.
 func (r *Request) IsRead() bool { return r.Method == http.MethodGet }
 
@@ -36,7 +39,7 @@ func (r *Request) ServedBy(a Answer) bool {
 		_, inNamespace, _ := strings.Cut(r.Path, "/namespaces/")
 		return strings.Count(inNamespace, "/") == 2 // It names an object.
 	case http.StatusConflict:
-		return !r.IsRead()
+		return !r.IsRead() && !a.ByPawl()
 	case http.StatusForbidden:
 		return r.NoRights
 	default:

@@ -3,6 +3,7 @@ package validate
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawl-proxy/pawl/test/robustness/history"
@@ -36,7 +37,7 @@ var excuses = []excuse{
 
 // Excuses counts the failures that do not break Harmless, by the first reason that applies.
 func Excuses(h *history.History) map[string]int {
-	c, counts := checker{History: h}, map[string]int{}
+	c, counts := newChecker(h), map[string]int{}
 	for i := range h.Failures {
 		if name, ok := c.excuse(&h.Failures[i]); ok {
 			counts[name]++
@@ -60,6 +61,15 @@ func (c *checker) harmless() {
 }
 
 func (c *checker) excuse(f *history.Failure) (name string, ok bool) {
+	// Where these are wrong, nothing else makes them right.
+	switch {
+	case deposes(f.Answer):
+		return "deposed", !f.IsRead() && !strings.Contains(f.Path, "/leases") && c.mayBeDeposed(f.Client, f.Call, f.Return)
+	case turnsAway(f.Answer):
+		return "stale acquisition", slices.ContainsFunc(c.leaseWrites[f.Process], func(w *history.LeaseWrite) bool {
+			return w.Call <= f.Call && f.Return <= w.Return && turnsAway(w.Answer) && c.mayBeTurnedAway(w)
+		})
+	}
 	for _, e := range excuses {
 		if e.applies(c, f) {
 			return e.name, true

@@ -67,7 +67,7 @@ func (c *checker) recoveries() (all []*recovery) {
 
 func (c *checker) recovery(replica, era int) *recovery {
 	r := &recovery{
-		lost: c.timelines[era-1], restored: c.timelines[era], watches: c.watchesByProcess(),
+		lost: c.timelines[era-1], restored: c.timelines[era], watches: c.watches,
 		stale: map[*history.Watch]bool{}, old: map[int64]bool{}, undone: map[key]*change{},
 	}
 	here := func(client history.Client) bool {
@@ -90,15 +90,6 @@ func (c *checker) recovery(replica, era int) *recovery {
 		}
 	}
 	return r
-}
-
-func (c *checker) watchesByProcess() map[int64][]*history.Watch {
-	watches := map[int64][]*history.Watch{}
-	for i := range c.Watches {
-		w := &c.Watches[i]
-		watches[w.Process] = append(watches[w.Process], w)
-	}
-	return watches
 }
 
 // learn notes what a watch was given of the lost history. pawl answers only for the changes that passed through it.

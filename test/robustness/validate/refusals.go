@@ -21,9 +21,9 @@ const (
 
 // refusesOnlyForCause checks that pawl does not make a recovery safe by stopping those who are no danger.
 func (c *checker) refusesOnlyForCause() {
-	born, watches := c.births(), c.watchesByProcess()
+	born := c.births()
 	for _, op := range c.judged {
-		if op.Code != http.StatusLocked {
+		if op.Code != http.StatusLocked || deposes(op.answer()) {
 			continue
 		}
 		era := slices.Index(c.timelines, op.in)
@@ -32,7 +32,7 @@ func (c *checker) refusesOnlyForCause() {
 			c.violate(ErrAvailable, "%s; the process has run through no restore", op)
 			continue
 		}
-		relisted := relistedAt(watches[op.Process], acknowledged)
+		relisted := relistedAt(c.watches[op.Process], acknowledged)
 		if op.Verb != history.Delete && op.Call-slack-settleTime > relisted && op.Call-slack > c.viewsKnown(op.Replica, era, op.Return) {
 			c.violate(ErrAvailable, "%s; all its informers had listed again by %s", op, relisted)
 		}

@@ -20,6 +20,10 @@ var (
 	ErrLiveWatches    = errors.New("live watches")
 	ErrSilentRollback = errors.New("no silent rollback")
 	ErrSafeRecovery   = errors.New("safe recovery")
+	ErrOneLeader      = errors.New("one leader")
+	ErrRightfulLeader = errors.New("no rightful leader refused")
+	ErrFreshLeader    = errors.New("fresh leader")
+	ErrEventsFirst    = errors.New("events first")
 	ErrHarmless       = errors.New("harmless")
 	ErrTransparent    = errors.New("transparent")
 	ErrLinearizable   = errors.New("linearizable")
@@ -48,6 +52,7 @@ func Check(h *history.History) []Violation {
 	c := newChecker(h)
 	for _, validator := range []func(){
 		c.freshStart, c.monotonic, c.liveWatches, c.noSilentRollback, c.safeRecovery,
+		c.oneLeader, c.rightfulLeader, c.freshLeader, c.eventsFirst,
 		c.harmless, c.transparent, c.linearizable, c.available, c.noFalseIncident,
 	} {
 		validator()
@@ -59,8 +64,11 @@ type checker struct {
 	*history.History
 	timelines []*timeline
 	// judged are the operations that lie wholly inside one era, and did not go straight to an apiserver.
-	judged     []operation
-	violations []Violation
+	judged []operation
+	// watches and leaseWrites are by process, in the order in which they ended.
+	watches     map[int64][]*history.Watch
+	leaseWrites map[int64][]*history.LeaseWrite
+	violations  []Violation
 }
 
 // An operation is one with the storage that must explain it.
@@ -70,7 +78,15 @@ type operation struct {
 }
 
 func newChecker(h *history.History) *checker {
-	c := &checker{History: h}
+	c := &checker{History: h, watches: map[int64][]*history.Watch{}, leaseWrites: map[int64][]*history.LeaseWrite{}}
+	for i := range h.Watches {
+		w := &h.Watches[i]
+		c.watches[w.Process] = append(c.watches[w.Process], w)
+	}
+	for i := range h.LeaseWrites {
+		w := &h.LeaseWrites[i]
+		c.leaseWrites[w.Process] = append(c.leaseWrites[w.Process], w)
+	}
 	for i := range h.Eras {
 		c.timelines = append(c.timelines, newTimeline(h, i))
 	}
