@@ -21,6 +21,7 @@ var shortScript = []round{
 	{
 		{{"move-leader", 0, 0}, {"expire-pawl", 0, 1500 * time.Millisecond}, {"revoke-pawl", 0, 1500 * time.Millisecond}},
 		{{"slow-upstreams", 0, 800 * time.Millisecond}, {"cut-clients", 0, 800 * time.Millisecond}},
+		{{"freeze-leader", 0, 300 * time.Millisecond}},
 	},
 	{{{"restore-bumped", 0, 0}}},
 }
@@ -51,6 +52,10 @@ func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 		if writes, deletes := validate.Refusals(out.history); writes == 0 || deletes == 0 {
 			t.Errorf("pawl refused %d writes on the lost history and %d deletes of restored objects, want some of each", writes, deletes)
 		}
+		var guards validate.Guards
+		if guards.Add(out.history); guards.Frozen == 0 || guards.Refused == 0 || guards.Checked == 0 || guards.Awaited == 0 {
+			t.Errorf("got %+v, want a frozen leader, a refused write, a checked hand-over and an awaited answer", guards)
+		}
 		if out.history.Twins.Served == 0 || len(out.history.Failures) == 0 {
 			t.Errorf("%d twins were served and %d failures recorded, want some of each", out.history.Twins.Served, len(out.history.Failures))
 		}
@@ -61,7 +66,7 @@ func TestAShortRunBreaksTheGuaranteesOnlyWithoutPawl(t *testing.T) {
 	})
 	t.Run("without", func(t *testing.T) {
 		out := play(t, true)
-		for _, guarantee := range []error{validate.ErrFreshStart, validate.ErrMonotonic, validate.ErrSafeRecovery} {
+		for _, guarantee := range []error{validate.ErrFreshStart, validate.ErrMonotonic, validate.ErrSafeRecovery, validate.ErrOneLeader} {
 			if out.count(guarantee) == 0 {
 				t.Errorf("no violation of %q was found", guarantee)
 			}
