@@ -123,6 +123,11 @@ func down(at history.Time, restart bool) edit {
 	}
 }
 
+// direct adds a write that goes straight to an apiserver, and changes nothing.
+func direct(call, returned history.Time) edit {
+	return add(history.Operation{Client: history.Client{Replica: history.Direct}, Verb: history.Patch, Call: call, Return: returned, Code: 404})
+}
+
 func counted(misses history.Misses) edit {
 	return func(h *history.History) { h.Misses = append(h.Misses, misses) }
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/pawl-proxy/pawl/test/robustness/history"
 )
 
-// An acquisition is a write that changed the Lease's holder, with what its process's informers held when it was committed.
+// An acquisition is a write that changed the Lease's holder, with what its process's informers held as it began to lead.
 type acquisition struct {
 	*history.LeaseWrite
 	committed history.Time
@@ -25,7 +25,7 @@ func (c *checker) freshLeader() {
 		switch {
 		case a.lacked == nil:
 		case !c.turnedAwayLongEnough(a):
-			c.violate(ErrFreshLeader, "%s; when that was committed, by %s, %s lacked %s", a, a.committed, a.behind, a.lacked)
+			c.violate(ErrFreshLeader, "%s; %s then lacked %s", a, a.behind, a.lacked)
 		case !c.inOutage(a.Replica, a.Call, a.Return):
 			letThrough[a.Replica]++
 		}
@@ -55,7 +55,11 @@ func (c *checker) acquisitions() (all []acquisition) {
 }
 
 func (c *checker) compareInformers(a *acquisition, in *timeline) {
+	// The answer takes the same way as the events. Without one, the commit must do.
 	read := a.committed + clientMargin
+	if holds(a.LeaseWrite) {
+		read = a.Return + clientMargin
+	}
 	for _, i := range c.informers(a.Process) {
 		stream := i.streamAt(a.Call)
 		if stream == nil || c.timelineAt(a.Replica, i.watchAt(a.Call).Asked) != in {

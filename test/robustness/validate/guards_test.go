@@ -9,7 +9,7 @@ import (
 
 var (
 	// lagging gives the successor's watch the old leader's last write only after the take-over.
-	lagging = shows(successor, 12300*ms)
+	lagging = shows(successor, 12400*ms)
 	// slowAnswer makes the old leader's last write take 2 s, with its event later still.
 	slowAnswer = all(shows(old, 6*s), func(h *history.History) { h.Operations[1].Return = 4500 * ms })
 	// givenUpOn has the successor turned away from 8.5 s on.
@@ -19,17 +19,18 @@ var (
 
 // wrongRefusals break Harmless too.
 var wrongRefusals = map[string]edit{
-	"a refusal in a term":             stopped(old, 3*s, 3100*ms, refusal),
-	"a cancellation in a term":        stopped(old, 3*s, 3900*ms, cancellation),
-	"a cancellation in a cut":         all(cut(0), takes(old, 4*s, 35), stopped(old, 5*s, 5100*ms, cancellation)),
-	"a cancellation across a renewal": all(takes(old, 3500*ms, 35), stopped(old, 3*s, 5*s, cancellation)),
-	"a refusal before leading":        stopped(successor, 5*s, 5100*ms, refusal),
-	"a refusal after a conflict":      all(stoppedAtLease(successor, old, 4*s, 4100*ms, history.Answer{Code: 409}), stopped(successor, 5*s, 5100*ms, refusal)),
-	"a refusal after leading again":   all(takes(old, 16*s, 60), stopped(old, 17*s, 17100*ms, refusal)),
-	"a locked renewal":                stoppedAtLease(old, old, 5*s, 5100*ms, refusal),
-	"a renewal turned away":           all(shows(old, 9*s), stoppedAtLease(old, old, 5*s, 7*s, turningAway)),
-	"a current standby turned away":   stoppedAtLease(successor, old, 8*s, 10*s, turningAway),
-	"a standby turned away at once":   all(shows(successor, 11*s), stoppedAtLease(successor, old, 8*s, 8100*ms, turningAway)),
+	"a refusal in a term":                     stopped(old, 3*s, 3100*ms, refusal),
+	"a cancellation in a term":                stopped(old, 3*s, 3900*ms, cancellation),
+	"a cancellation in a cut":                 all(cut(0), takes(old, 4*s, 35), stopped(old, 5*s, 5100*ms, cancellation)),
+	"a cancellation across a renewal":         all(takes(old, 3500*ms, 35), stopped(old, 3*s, 5*s, cancellation)),
+	"a refusal before leading":                stopped(successor, 5*s, 5100*ms, refusal),
+	"a refusal after a conflict":              all(stoppedAtLease(successor, old, 4*s, 4100*ms, history.Answer{Code: 409}), stopped(successor, 5*s, 5100*ms, refusal)),
+	"a refusal after leading again":           all(takes(old, 16*s, 60), stopped(old, 17*s, 17100*ms, refusal)),
+	"a locked renewal":                        stoppedAtLease(old, old, 5*s, 5100*ms, refusal),
+	"a renewal turned away":                   all(shows(old, 9*s), stoppedAtLease(old, old, 5*s, 7*s, turningAway)),
+	"a current standby turned away":           stoppedAtLease(successor, old, 8*s, 10*s, turningAway),
+	"a standby turned away after a slow time": all(direct(7*s, 8500*ms), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+	"a standby turned away at once":           all(shows(successor, 11*s), stoppedAtLease(successor, old, 8*s, 8100*ms, turningAway)),
 }
 
 func TestBadElectionsAreRejected(t *testing.T) {
@@ -57,10 +58,10 @@ func TestBadElectionsAreRejected(t *testing.T) {
 			"let through, not counted":    givenUpOn,
 		},
 		ErrEventsFirst: {
-			"a late event":          shows(old, 2800*ms),
+			"a late event":          shows(old, 2900*ms),
 			"no event":              watchOf(old, func(w *history.Watch) { w.Events = nil }),
 			"a late deletion":       all(commits(remove("old", 3*s, "a")), watchOf(old, func(w *history.Watch) { w.Events[1].At = 4 * s })),
-			"leaving a selector":    all(shows(old, 2800*ms), watchOf(old, func(w *history.Watch) { w.Side = "left" })),
+			"leaving a selector":    all(shows(old, 2900*ms), watchOf(old, func(w *history.Watch) { w.Side = "left" })),
 			"released, not counted": slowAnswer,
 			"released too soon":     all(slowAnswer, counted(history.Misses{Answers: 1}), func(h *history.History) { h.Operations[1].Return -= ms }),
 		},
@@ -94,11 +95,12 @@ func TestInnocentElectionsPass(t *testing.T) {
 		"a standby without a watch turned away": all(
 			streams(successor, history.Stream{Began: s, Ended: 7 * s}, history.Stream{Began: 11 * s, Ended: 20 * s}),
 			stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+		"a standby that cannot be compared":   all(direct(8*s, 9*s), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
 		"let through after a duration":        all(givenUpOn, counted(history.Misses{Acquisitions: 1})),
-		"a standby that reads a moment later": shows(successor, 12100*ms),
+		"a standby that reads a moment later": shows(successor, 12300*ms),
 		"a watch that the standby has lost":   all(lagging, streams(successor, history.Stream{Began: s, Ended: 2 * s, Lost: true})),
 		"an ended watch that pawl forgets":    all(lagging, down(5*s, true), streams(successor, history.Stream{Began: s, Ended: 2 * s})),
-		"a writer that reads a moment later":  shows(old, 2650*ms),
+		"a writer that reads a moment later":  shows(old, 2800*ms),
 		"an answer released after 2 s":        all(slowAnswer, counted(history.Misses{Answers: 1})),
 		"a user who is not named":             all(shows(old, 5*s), func(h *history.History) { h.EventsFirst = nil }),
 		"a watch of another object":           watchOf(old, func(w *history.Watch) { w.Name, w.Events = "b", nil }),

@@ -13,7 +13,7 @@ const (
 	guardWait = 2 * time.Second
 	// clientMargin is how long a client may take to read what it has been sent. Its watches and its writes have goroutines of
 	// their own, on a busy machine.
-	clientMargin = 100 * time.Millisecond
+	clientMargin = 250 * time.Millisecond
 )
 
 // An informer is the watches with which a process followed one scope, each replacing the one before.

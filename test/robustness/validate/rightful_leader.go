@@ -71,8 +71,16 @@ func (c *checker) mayBeTurnedAway(w *history.LeaseWrite) bool {
 		return false
 	}
 	in := c.timelineAt(w.Replica, w.Call)
-	return in == nil || w.Return >= in.Ended || slices.ContainsFunc(c.informers(w.Process), func(i informer) bool {
+	return in == nil || w.Return >= in.Ended || c.tooSlowToList(w) || slices.ContainsFunc(c.informers(w.Process), func(i informer) bool {
 		stream := i.streamAt(w.Call)
 		return stream == nil || stream.Ended <= w.Return || i.lacks(in, in.committedBefore(w.Call), w.Call+guardWait-clientMargin) != nil
+	})
+}
+
+// tooSlowToList reports whether, while an acquisition waited, an apiserver took half of that wait over a request that came
+// to it directly. pawl needs two lists, one after the other, to know that a watch is current.
+func (c *checker) tooSlowToList(w *history.LeaseWrite) bool {
+	return slices.ContainsFunc(c.Operations, func(op history.Operation) bool {
+		return op.Replica == history.Direct && min(op.Return, w.Return)-max(op.Call, w.Call) >= guardWait/2
 	})
 }
