@@ -66,7 +66,7 @@ binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to
 
 # Tests build these as they need them. With a cold build cache that would starve the tests that run beside them.
 programs:
-	$(if $(RACE),CGO_ENABLED=1 go build -race,go build) ./cmd/pawl ./test/aggregated/server ./test/demo/operator ./test/drill/volumes
+	$(if $(RACE),CGO_ENABLED=1 go build -race,go build) ./cmd/pawl ./test/aggregated/server ./test/demo/operator ./test/demo/backups ./test/drill/volumes
 
 lint: lint-api compat ## Run go vet, golangci-lint, buf and the compatibility checks
 	go vet ./...
@@ -83,7 +83,7 @@ compat: ## Check that the Go and gRPC APIs, commands, flags and metrics have onl
 generate: ## Generate the gRPC code again
 	cd api && $(BUF) format --write && $(BUF) generate
 
-demo: ## Watch an operator act on stale state, then run it through pawl
+demo: ## Watch stale state, two leaders and duplicate children, then pawl prevent each
 	@go run ./test/demo
 
 demo-up: ## Leave a cluster and pawl running to try by hand

@@ -1,5 +1,5 @@
-// Demo shows an operator shut down a live database node because it read stale state, and then the same operator, under
-// the same fault, through pawl. With -up it leaves a cluster with that fault and a pawl running instead.
+// Demo shows three faults of operators, each first as it happens and then with pawl preventing it: a restart onto stale
+// state, two leaders, and duplicate children. With -up it leaves a cluster with the first fault and a pawl running instead.
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 func main() {
 	up := flag.Bool("up", false, "leave a cluster and pawl running until Ctrl-C")
 	flag.Parse()
-	show := compare
+	show := allScenes
 	if *up {
 		show = leaveRunning
 	}
@@ -38,7 +38,18 @@ func perform(ctx context.Context, out io.Writer, show func(context.Context, *sta
 	return errors.Join(show(ctx, s), s.cluster.Close())
 }
 
+func allScenes(ctx context.Context, s *stage) error {
+	for _, scene := range []func(context.Context, *stage) error{compare, twoLeaders, duplicateChildren} {
+		if err := scene(ctx, s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 const introduction = `
+1. Stale state
+
 The operator keeps a StatefulSet as large as a Database asks.
 It runs with %s, so its first list asks for resourceVersion=0: "any state will do".
 A current client-go asks for a consistent stream first. Operators built before client-go 0.35 ask for revision 0,

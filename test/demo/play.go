@@ -20,9 +20,9 @@ const listAtRevisionZero = "KUBE_FEATURE_WatchListClient=false"
 // act is one telling of the story, in a namespace of its own.
 type act struct {
 	*stage
+	narrator
 	namespace string
 	command   []string
-	start     time.Time
 
 	runs    int
 	running *process.Process // The operator's latest run.
@@ -30,7 +30,7 @@ type act struct {
 
 // play tells the story with the operator run by wrapper, if any, and reports whether the operator was fooled.
 func (s *stage) play(ctx context.Context, namespace string, wrapper ...string) (fooled bool, err error) {
-	a := &act{stage: s, namespace: namespace, command: slices.Concat(wrapper, []string{s.operator}), start: time.Now()}
+	a := &act{stage: s, namespace: namespace, command: slices.Concat(wrapper, []string{s.operator}), narrator: narrator{s.out, time.Now()}}
 	defer s.lagging.Relay.Heal()
 	defer a.stopOperator()
 	for _, step := range []func(context.Context) error{
@@ -51,10 +51,6 @@ func (s *stage) play(ctx context.Context, namespace string, wrapper ...string) (
 		}
 	}
 	return a.verdict(ctx)
-}
-
-func (a *act) say(who, format string, args ...any) {
-	fmt.Fprintf(a.out, "  %4.1fs  %-12s %s\n", time.Since(a.start).Seconds(), who, fmt.Sprintf(format, args...))
 }
 
 // startOperator runs the operator anew. Its kubeconfig names one apiserver, so pawl has no healthy one to turn to.

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/cluster"
@@ -30,10 +32,14 @@ type stage struct {
 	healthy, lagging *cluster.APIServer
 	databases        schema.GroupVersionResource
 	pawl, operator   string
+	// user makes the Databases.
+	user dynamic.Interface
+	// namespaces is how many newNamespace has made.
+	namespaces *atomic.Int64
 }
 
 func setStage(ctx context.Context, out io.Writer) (_ *stage, err error) {
-	s := &stage{out: out}
+	s := &stage{out: out, namespaces: new(atomic.Int64)}
 	fmt.Fprintln(out, "Building pawl and a small controller-runtime operator...")
 	if s.pawl, err = pawltest.Binary(ctx); err != nil {
 		return nil, err
@@ -42,10 +48,15 @@ func setStage(ctx context.Context, out io.Writer) (_ *stage, err error) {
 		return nil, err
 	}
 	fmt.Fprintln(out, "Starting etcd and two kube-apiservers on 127.0.0.1...")
-	if s.cluster, err = cluster.Start(ctx, cluster.Options{APIServers: 2}); err != nil {
+	audited, err := auditFlags(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.cluster, err = cluster.Start(ctx, cluster.Options{APIServers: 2, Each: []cluster.APIServerOptions{{Flags: audited}}}); err != nil {
 		return nil, err
 	}
 	s.healthy, s.lagging = s.cluster.APIServers[0], s.cluster.APIServers[1]
+	s.user = s.healthy.Dynamic(cluster.Admin)
 	if s.databases, err = s.cluster.InstallCRD(ctx, cluster.CRD("example.com", "Database")); err != nil {
 		return nil, errors.Join(err, s.cluster.Close())
 	}
@@ -58,13 +69,36 @@ func (s *stage) createNamespace(ctx context.Context, name string) error {
 	return err
 }
 
-// scale creates or changes the Database.
+func (s *stage) newNamespace(ctx context.Context) (string, error) {
+	name := fmt.Sprint("demo-", s.namespaces.Add(1))
+	return name, s.createNamespace(ctx, name)
+}
+
+// backups is the operator of test/demo/backups, whose work is new Databases.
+func (s *stage) backups(ctx context.Context, framework string) (workload, error) {
+	program, err := binaries.Build(ctx, "./test/demo/backups")
+	return workload{
+		command: func(namespace string) []string {
+			return []string{program, "--framework=" + framework, "--namespace=" + namespace}
+		},
+		add: func(ctx context.Context, namespace string, n int) error {
+			return s.applyDatabase(ctx, namespace, nthDatabase(n), 1)
+		},
+	}, err
+}
+
+func nthDatabase(n int) string { return fmt.Sprint("db-", n) }
+
+// scale creates or changes the Database of the first scene.
 func (s *stage) scale(ctx context.Context, namespace string, replicas int64) error {
+	return s.applyDatabase(ctx, namespace, databaseName, replicas)
+}
+
+func (s *stage) applyDatabase(ctx context.Context, namespace, name string, replicas int64) error {
 	database := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"replicas": replicas}}}
 	database.SetGroupVersionKind(s.databases.GroupVersion().WithKind("Database"))
-	database.SetName(databaseName)
-	_, err := s.healthy.Dynamic(cluster.Admin).Resource(s.databases).Namespace(namespace).
-		Apply(ctx, databaseName, database, metav1.ApplyOptions{FieldManager: "demo"})
+	database.SetName(name)
+	_, err := s.user.Resource(s.databases).Namespace(namespace).Apply(ctx, name, database, metav1.ApplyOptions{FieldManager: "demo"})
 	return err
 }
 
