@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -177,10 +178,13 @@ func describe(read rules.Read, answer rules.Answer) string {
 }
 
 func (d *driver) survey() {
+	var model sync.Mutex // A survey makes several reads at once.
 	for len(d.fences) > 0 {
 		fence := d.fences[0]
 		d.fences = d.fences[1:]
 		account := survey.New(fence, d.inventory, d.now, func(_ context.Context, read rules.Read, _ string, _ any) rules.Answer {
+			model.Lock()
+			defer model.Unlock()
 			read.As.Callers = true
 			return d.answer(&server{link: d.servers[0].link}, read)
 		}).Run(context.Background())
