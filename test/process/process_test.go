@@ -35,13 +35,14 @@ func TestTerminateEndsAFrozenProcessThatIgnoresIt(t *testing.T) {
 		if p.Log() == "" {
 			return errors.New("not ready")
 		}
+		// In the middle of its exec a process has none.
+		if usage, err := p.Usage(); err != nil || usage.Memory == 0 {
+			return errors.Join(errors.New("it uses no memory"), err)
+		}
 		return nil
 	})
 	if err != nil {
 		t.Fatal(err)
-	}
-	if usage, err := p.Usage(); err != nil || usage.Memory == 0 {
-		t.Errorf("usage is %+v (%v), want some memory", usage, err)
 	}
 	p.Freeze()
 	p.Terminate(10 * time.Millisecond)
