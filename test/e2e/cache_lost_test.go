@@ -20,7 +20,8 @@ func TestCacheKeepsLostObjectsForKubectlApply(t *testing.T) {
 	must(t, err)
 
 	pawl := startPawl(t, c.Endpoints(), "--cache=configmaps,secrets")
-	through, secrets := connect(t, pawl.Endpoint, cluster.Admin), "/api/v1/namespaces/"+s.namespace+"/secrets"
+	// The restore makes this client old, and kubectl would wait with it if they shared an address.
+	through, secrets := connect(t, pawl.From(1), cluster.Admin), "/api/v1/namespaces/"+s.namespace+"/secrets"
 	through.succeed(t, stepPatch(s.path, 1))
 	through.succeed(t, post(s.collection, `{"metadata": {"name": "vanished"}, "data": {"key": "precious"}}`))
 	through.succeed(t, post(secrets, `{"metadata": {"name": "hidden"}, "stringData": {"key": "value"}}`))

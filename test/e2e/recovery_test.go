@@ -152,7 +152,7 @@ func replicaStory(t *testing.T, c *cluster.Cluster) (func(), func(*testing.T)) {
 		eventually(t, func(context.Context) error {
 			return lacking(fmt.Sprint(second.rollbacks(t).GetOldProcesses()), operator.namespace)
 		})
-		adminWant(t, second.Pawl, "incidents show 1", "resurrected")
+		adminWant(t, second.Pawl, "incidents show 1", "Deleted objects that came back (1)")
 		first.Kill()
 		second.ack(t, second.wantIncidents(t, 1), false)
 		moved := operator.through(second)
