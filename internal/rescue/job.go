@@ -20,7 +20,7 @@ import (
 const (
 	// headStart is how long the survey may go first. It spares most gets, by showing how far back storage went.
 	headStart = 2 * time.Second
-	// surveyLimit is above the longest that a survey takes.
+	// surveyLimit is above the longest that a survey takes while storage answers.
 	surveyLimit = 150 * time.Second
 	// lately is how long after an acknowledgement a rescue that never began is still worth beginning.
 	lately = time.Hour

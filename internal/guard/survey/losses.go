@@ -53,7 +53,7 @@ func (s *Survey) gaps(lost []ledger.Loss, unexamined int, enough bool) []string 
 	if unexamined > 0 && enough {
 		gaps = append(gaps, fmt.Sprintf("%d older objects were not examined, since the %d before them were intact.", unexamined, enoughIntact))
 	} else if unexamined > 0 {
-		gaps = append(gaps, fmt.Sprintf("%d objects were not examined within %s.", unexamined, timeout))
+		gaps = append(gaps, fmt.Sprintf("%d objects were not examined in time.", unexamined))
 	}
 	var unread []string
 	for resource, count := range s.unread {

@@ -15,11 +15,14 @@ import (
 )
 
 const (
-	timeout = 2 * time.Minute
+	// timeout counts only the steps that storage answers. Apiservers are often down just after a restore, and
+	// outagePatience covers that too.
+	timeout, outagePatience = 2 * time.Minute, time.Hour
 	// A step is so many gets, a few at a time.
 	stepSize, concurrentGets = 64, 8
-	retryPause               = 250 * time.Millisecond
-	// maxFailures of one step in a row leave out the resources that alone fail.
+	// Each pause before a step is tried again is longer by retryPause.
+	retryPause, maxPause = 250 * time.Millisecond, 4 * time.Second
+	// maxFailures of one step in a row, while storage answers for others, leave out the resources that fail.
 	maxFailures = 3
 	// enoughIntact objects in a row end a survey: what is older than all of them was in the snapshot.
 	enoughIntact = 1000
@@ -62,23 +65,18 @@ func New(fence rules.Fence, from *inventory.Inventory, now time.Time, read Reade
 
 // Run returns an account of the losses, and of what is not known.
 func (s *Survey) Run(ctx context.Context) ledger.Incident {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, outagePatience)
 	defer cancel()
 	slices.SortFunc(s.records, inventory.NewestFirst)
 	var findings []finding
-	left, intact, failures := s.records, 0, 0
-	for len(left) > 0 && intact < enoughIntact && ctx.Err() == nil {
+	var spent time.Duration
+	left, intact := s.records, 0
+	for len(left) > 0 && intact < enoughIntact && spent < timeout {
 		step := left[:min(len(left), stepSize)]
-		found, failed := s.getAll(ctx, step)
-		if len(failed) > 0 {
-			if failures++; failures >= maxFailures {
-				s.setAside(ctx, failed, len(found) > 0)
-			}
-			s.widen()
-			time.Sleep(retryPause)
-			continue
+		found, took := s.insist(ctx, step)
+		if spent += took; ctx.Err() != nil {
+			break
 		}
-		failures = 0
 		for _, f := range found {
 			if intact++; f.fate() != "" {
 				intact = 0
@@ -123,14 +121,34 @@ func (s *Survey) widen() {
 	s.At.Link = nil
 }
 
-// setAside takes resources to be broken if storage answers for another.
-func (s *Survey) setAside(ctx context.Context, failed []finding, othersAnswered bool) {
-	if othersAnswered || s.Resources(rules.KubeSystem.Resource) && s.get(ctx, rules.KubeSystem, "", nil).Outcome == rules.Answered {
-		for _, f := range failed {
-			// A throttled read says nothing of its resource.
-			s.broken[f.Resource] = f.got.Outcome != rules.Throttled
+// insist gets records until none fails or ctx ends. It returns how long the last try took.
+func (s *Survey) insist(ctx context.Context, records []inventory.Record) ([]finding, time.Duration) {
+	for pause, failures := retryPause, 0; ; pause = min(pause+retryPause, maxPause) {
+		began := time.Now()
+		found, failed := s.getAll(ctx, records)
+		if len(failed) == 0 {
+			return found, time.Since(began)
+		}
+		if failures++; len(found) == 0 && !s.storageAnswers(ctx) {
+			failures = 0
+		}
+		if failures >= maxFailures {
+			for _, f := range failed {
+				// A throttled read says nothing of its resource.
+				s.broken[f.Resource] = f.got.Outcome != rules.Throttled
+			}
+		}
+		s.widen()
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, 0
 		}
 	}
+}
+
+func (s *Survey) storageAnswers(ctx context.Context) bool {
+	return s.Resources(rules.KubeSystem.Resource) && s.get(ctx, rules.KubeSystem, "", nil).Outcome == rules.Answered
 }
 
 // getAll gets records, in order. Unless some have failed, it counts those that cannot be read.
