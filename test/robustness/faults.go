@@ -51,7 +51,7 @@ var (
 		{"gateway", (*run).gateway},
 		{"delete-many", (*run).deleteMany},
 		{"throttle-pawl", ofPawl(starvePawl(cluster.Reject))},
-		{"queue-pawl", ofPawl(starvePawl(cluster.Queue))},
+		{history.QueuePawl, ofPawl(starvePawl(cluster.Queue))},
 		{"revoke-pawl", ofPawl((*run).revokePawl)},
 		{"expire-pawl", ofPawl((*run).expirePawl)},
 	}

@@ -128,6 +128,15 @@ func direct(call, returned history.Time) edit {
 	return add(history.Operation{Client: history.Client{Replica: history.Direct}, Verb: history.Patch, Call: call, Return: returned, Code: 404})
 }
 
+// held adds a write that pawl takes long over.
+func held(call, returned history.Time) edit {
+	return add(history.Operation{Verb: history.Patch, Call: call, Return: returned, Code: 404})
+}
+
+func checksQueued(h *history.History) {
+	h.Faults = append(h.Faults, history.Fault{Kind: history.QueuePawl, Began: 7 * s, Ended: 11 * s})
+}
+
 func counted(misses history.Misses) edit {
 	return func(h *history.History) { h.Misses = append(h.Misses, misses) }
 }

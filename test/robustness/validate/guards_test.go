@@ -30,6 +30,8 @@ var wrongRefusals = map[string]edit{
 	"a renewal turned away":                   all(shows(old, 9*s), stoppedAtLease(old, old, 5*s, 7*s, turningAway)),
 	"a current standby turned away":           stoppedAtLease(successor, old, 8*s, 10*s, turningAway),
 	"a standby turned away after a slow time": all(direct(7*s, 8500*ms), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+	"a standby turned away by a slow pawl":    all(held(8*s, 9*s), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+	"queued checks that hold nobody else":     all(checksQueued, stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
 	"a standby turned away at once":           all(shows(successor, 11*s), stoppedAtLease(successor, old, 8*s, 8100*ms, turningAway)),
 }
 
@@ -95,6 +97,7 @@ func TestInnocentElectionsPass(t *testing.T) {
 		"a standby without a watch turned away": all(
 			streams(successor, history.Stream{Began: s, Ended: 7 * s}, history.Stream{Began: 11 * s, Ended: 20 * s}),
 			stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+		"a standby behind queued checks":      all(checksQueued, held(8*s, 9*s), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
 		"a standby that cannot be compared":   all(direct(8*s, 9*s), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
 		"let through after a duration":        all(givenUpOn, counted(history.Misses{Acquisitions: 1})),
 		"a standby that reads a moment later": shows(successor, 12300*ms),

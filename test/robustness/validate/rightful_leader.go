@@ -77,10 +77,13 @@ func (c *checker) mayBeTurnedAway(w *history.LeaseWrite) bool {
 	})
 }
 
-// tooSlowToList reports whether, while an acquisition waited, an apiserver took half of that wait over a request that came
-// to it directly. pawl needs two lists, one after the other, to know that a watch is current.
+// tooSlowToList reports whether, while an acquisition waited, another request took half of that wait: one that came to an
+// apiserver directly, or one that the same pawl held while its own checks were queued. pawl needs two lists, one after
+// the other, to know that a watch is current.
 func (c *checker) tooSlowToList(w *history.LeaseWrite) bool {
+	lasts := func(from, to history.Time) bool { return min(to, w.Return)-max(from, w.Call) >= guardWait/2 }
+	queued := slices.ContainsFunc(c.Faults, func(f history.Fault) bool { return f.Kind == history.QueuePawl && lasts(f.Began, f.Ended) })
 	return slices.ContainsFunc(c.Operations, func(op history.Operation) bool {
-		return op.Replica == history.Direct && min(op.Return, w.Return)-max(op.Call, w.Call) >= guardWait/2
+		return (op.Replica == history.Direct || op.Replica == w.Replica && queued) && lasts(op.Call, op.Return)
 	})
 }
