@@ -2,6 +2,7 @@ package validate
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -40,7 +41,7 @@ var register = porcupine.Model{
 func (c *checker) linearizable() {
 	for _, t := range c.timelines {
 		for k, versions := range t.byKey {
-			accesses := append(writesOf(versions), c.readsOf(t, k)...)
+			accesses := append(writesOf(versions), innermost(c.readsOf(t, k))...)
 			if result := porcupine.CheckOperationsTimeout(register, accesses, searchTimeout); result != porcupine.Ok {
 				c.violate(ErrLinearizable, "porcupine's verdict on %v in the era from %s is %q", k, t.Began, result)
 				c.draw(accesses)
@@ -96,4 +97,19 @@ func (c *checker) readsOf(t *timeline, k key) (reads []porcupine.Operation) {
 		reads = append(reads, porcupine.Operation{ClientId: rows[op.Process], Input: access{state, state}, Call: int64(call), Return: int64(op.Return)})
 	}
 	return reads
+}
+
+// innermost drops each read that spans another of the same state, since it fits wherever that one does. The search doubles
+// with every read that is open at once, and a check holds dozens.
+func innermost(reads []porcupine.Operation) []porcupine.Operation {
+	slices.SortFunc(reads, func(a, b porcupine.Operation) int { return cmp.Or(cmp.Compare(b.Call, a.Call), cmp.Compare(a.Return, b.Return)) })
+	firstReturn := map[access]int64{}
+	var kept []porcupine.Operation
+	for _, read := range reads {
+		state, _ := read.Input.(access)
+		if first, ok := firstReturn[state]; !ok || read.Return < first {
+			kept, firstReturn[state] = append(kept, read), read.Return
+		}
+	}
+	return kept
 }
