@@ -50,7 +50,7 @@ var (
 		{"freeze-events", (*run).freezeEvents},
 		{"gateway", (*run).gateway},
 		{"delete-many", (*run).deleteMany},
-		{"throttle-pawl", ofPawl(starvePawl(cluster.Reject))},
+		{history.ThrottlePawl, ofPawl(starvePawl(cluster.Reject))},
 		{history.QueuePawl, ofPawl(starvePawl(cluster.Queue))},
 		{"revoke-pawl", ofPawl((*run).revokePawl)},
 		{"expire-pawl", ofPawl((*run).expirePawl)},

@@ -210,8 +210,11 @@ type Fault struct {
 	Began, Ended Time
 }
 
-// QueuePawl is the kind of fault in which the apiservers queue pawl's own requests.
-const QueuePawl = "queue-pawl"
+// The kinds of fault in which the apiservers reject, and queue, pawl's own requests.
+const (
+	ThrottlePawl = "throttle-pawl"
+	QueuePawl    = "queue-pawl"
+)
 
 // An Outage is a time in which the clients of some replicas can expect no answer.
 type Outage struct {

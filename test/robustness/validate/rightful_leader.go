@@ -78,12 +78,14 @@ func (c *checker) mayBeTurnedAway(w *history.LeaseWrite) bool {
 }
 
 // tooSlowToList reports whether, while an acquisition waited, another request took half of that wait: one that came to an
-// apiserver directly, or one that the same pawl held while its own checks were queued. pawl needs two lists, one after
+// apiserver directly, or one that the same pawl held while its own checks were throttled. pawl needs two lists, one after
 // the other, to know that a watch is current.
 func (c *checker) tooSlowToList(w *history.LeaseWrite) bool {
 	lasts := func(from, to history.Time) bool { return min(to, w.Return)-max(from, w.Call) >= guardWait/2 }
-	queued := slices.ContainsFunc(c.Faults, func(f history.Fault) bool { return f.Kind == history.QueuePawl && lasts(f.Began, f.Ended) })
+	throttled := slices.ContainsFunc(c.Faults, func(f history.Fault) bool {
+		return (f.Kind == history.ThrottlePawl || f.Kind == history.QueuePawl) && lasts(f.Began, f.Ended)
+	})
 	return slices.ContainsFunc(c.Operations, func(op history.Operation) bool {
-		return (op.Replica == history.Direct || op.Replica == w.Replica && queued) && lasts(op.Call, op.Return)
+		return (op.Replica == history.Direct || op.Replica == w.Replica && throttled) && lasts(op.Call, op.Return)
 	})
 }
