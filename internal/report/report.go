@@ -73,9 +73,13 @@ type Outcome struct {
 func (o *Outcome) event(kind, happened string) *pawlv1.Event {
 	// The client chose the resource's name, and its length.
 	resource := fmt.Sprintf("%.320s", o.Resource)
+	article := "a"
+	if o.Verb == "update" {
+		article = "an"
+	}
 	return &pawlv1.Event{
 		Type: kind, User: o.User, Resource: resource,
-		Message: fmt.Sprintf("a %s of %s by %s %s", o.Verb, resource, cmp.Or(o.User, "an unknown user"), happened),
+		Message: fmt.Sprintf("%s %s of %s by %s %s", article, o.Verb, resource, cmp.Or(o.User, "an unknown user"), happened),
 	}
 }
 
