@@ -12,6 +12,9 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 )
 
+// secondTryPause lets the pool learn that a connection has broken.
+const secondTryPause = 50 * time.Millisecond
+
 // A check is a task that a request waits for.
 type check struct {
 	task rules.Task
@@ -36,8 +39,22 @@ func (a *Admission) askNarrow(task rules.Task, why rules.Why) *turn {
 	return a.g.ask(a.request.Narrowed(task, a.credential.Key()), why)
 }
 
-// await waits until a check, or the Narrow one that stands in for it, has passed. The error is for the client.
+// await waits until a check has passed. One that fails at once may only have met a connection as it broke, and is made
+// once more. The error is for the client.
 func (a *Admission) await(ctx context.Context, c check) error {
+	began := time.Now()
+	err := a.awaitOrNarrow(ctx, c)
+	if !errors.Is(err, errUnanswered) || time.Since(began) >= rules.OwnPatience {
+		return err
+	}
+	if await(ctx, nil, secondTryPause); ctx.Err() != nil || c.task.At.Link != nil && !c.task.At.Link.Usable() {
+		return err
+	}
+	return a.awaitOrNarrow(ctx, a.start(c.task, c.why))
+}
+
+// awaitOrNarrow waits until a check, or the Narrow one that stands in for it, has passed.
+func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 	mayNarrow := func() bool {
 		gate := a.g.gates.Load().Named(c.task.Domain)
 		return gate != nil && gate.MayNarrow(c.task) && ctx.Err() == nil

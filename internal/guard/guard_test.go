@@ -269,6 +269,28 @@ func TestAFirstReadFailsOnlyIfItsOwnResourceDoes(t *testing.T) {
 	}
 }
 
+func TestACheckThatFailsAtOnceIsMadeOnceMore(t *testing.T) {
+	// Each try is a check of pawl's own, and then a narrow one.
+	for failing, served := range map[uint64]bool{2: true, 4: false} {
+		r := newRig(t)
+		r.write(nodes, "a")
+		ctx, admission := r.admit(rules.Write, nodes)
+		over, err := r.config.Pool.All()[0].Link(ctx, r.client(identity.Own()).Request(nil, ""))
+		must(t, err)
+		r.change(func() {
+			r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
+				if strings.HasPrefix(request.URL.Path, "/api/") && r.Status().ChecksFailed < failing {
+					panic(http.ErrAbortHandler)
+				}
+				return false
+			}
+		})
+		if err := admission.Vet(ctx, over); served != (err == nil) || r.Status().ChecksFailed != failing {
+			t.Errorf("with %d checks failing a new link got %v, and the status is %+v", failing, err, r.Status())
+		}
+	}
+}
+
 func TestAHangingWebhookHoldsUpOneCheck(t *testing.T) {
 	r := newRig(t)
 	r.write(widgets, "a")
