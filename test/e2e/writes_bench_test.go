@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
 )
@@ -74,12 +76,19 @@ func BenchmarkWritesEventsFirst(b *testing.B) {
 		"direct":  c.APIServers[0].Endpoint,
 		"cached":  startPawl(b, c.Endpoints(), "--events-first=*", "--cache=auto").Endpoint,
 		"relayed": startPawl(b, c.Endpoints(), "--events-first=*", "--cache=none").Endpoint,
+		"apart":   startPawl(b, c.Endpoints(), "--events-first=*", "--cache=none").Endpoint,
 	} {
 		writer := newCandidate(b, c, through, newNamespace(b, c), "writer")
 		if name == "cached" {
 			awaitCached(b, writer.connection, rawRequest{path: "/api/v1/namespaces/" + writer.namespace + "/configmaps?resourceVersion=0"})
 		}
-		informer := watchForm{}.start(b, through, writer.as, rollbackConfigMaps, writer.namespace)
+		// client-go gives a process's clients one connection. On another, the answer can overtake the event in the client.
+		watcher := writer
+		if name == "apart" {
+			watcher = writer.through(b, through)
+		}
+		source := cache.NewListWatchFromClient(watcher.CoreV1().RESTClient(), "configmaps", writer.namespace, fields.Everything())
+		informer := runInformer(b, cache.NewSharedInformer(source, &corev1.ConfigMap{}, 0))
 		turns[name] = timing(func(ctx context.Context) error {
 			created, err := writer.CoreV1().ConfigMaps(writer.namespace).Create(ctx,
 				&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("child-", rand.Uint64())}}, metav1.CreateOptions{})
@@ -89,7 +98,7 @@ func BenchmarkWritesEventsFirst(b *testing.B) {
 			return err
 		})
 	}
-	takeTurns(b, warmUp, rounds, turns["direct"], turns["cached"], turns["relayed"])
+	takeTurns(b, warmUp, rounds, turns["direct"], turns["cached"], turns["relayed"], turns["apart"])
 	for name, t := range turns {
 		b.ReportMetric(1000*float64(misses[name])/float64(b.N*(warmUp+rounds)), name+"-misses/1000")
 		b.ReportMetric(t.median(), name+"-ms")

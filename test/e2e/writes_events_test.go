@@ -42,6 +42,12 @@ func (f watchForm) start(tb testing.TB, through cluster.Endpoint, as cluster.Cre
 	if f.metadataOnly {
 		informer = metadatainformer.NewFilteredMetadataInformer(metadata.NewForConfigOrDie(through.Config(as)), resource, namespace, 0, nil, selectors).Informer()
 	}
+	return runInformer(tb, informer)
+}
+
+// runInformer returns once the informer has synced.
+func runInformer(tb testing.TB, informer cache.SharedInformer) cache.Store {
+	tb.Helper()
 	var running sync.WaitGroup
 	tb.Cleanup(running.Wait)
 	running.Go(func() { informer.RunWithContext(tb.Context()) })
