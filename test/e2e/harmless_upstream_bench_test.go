@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,7 +18,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/cluster"
+	"github.com/pawl-proxy/pawl/test/process"
 )
 
 // BenchmarkHarmlessTooLargeRevision times the 504 for a list far above storage's revision. The target for pawl/direct is 1.1.
@@ -115,8 +119,7 @@ func startCrowd(b *testing.B, route string, at cluster.Endpoint, crowd, other cl
 	secrets := kubernetes.NewForConfigOrDie(countingServerErrors(at.Config(crowd), &failed)).CoreV1().RESTClient()
 	// A running controller has its connection already.
 	must(b, secrets.Get().Namespace(namespace).Resource("configmaps").Do(b.Context()).Error())
-	bystander, list := connect(b, at, other), rawRequest{path: "/api/v1/namespaces/" + namespace + "/secrets?resourceVersion=0"}
-	bystander.succeed(b, list)
+	slowestList := startBystander(b, at, other, "/api/v1/namespaces/"+namespace+"/secrets?resourceVersion=0")
 
 	ctx, stop := context.WithTimeout(b.Context(), 2*time.Minute)
 	var running sync.WaitGroup
@@ -131,14 +134,43 @@ func startCrowd(b *testing.B, route string, at cluster.Endpoint, crowd, other cl
 		}}
 		running.Go(func() { cache.NewReflector(one, &corev1.Secret{}, store, 0).RunWithContext(ctx) })
 	}
-	var slowest time.Duration
 	for ; int(synced.Load()) < informers; time.Sleep(100 * time.Millisecond) {
-		sent := time.Now()
-		_, err := bystander.ok(ctx, list)
-		must(b, err)
-		slowest = max(slowest, time.Since(sent))
+		must(b, ctx.Err())
 	}
-	b.ReportMetric(slowest.Seconds(), route+"-slowest-list-s")
 	b.ReportMetric(time.Since(begun).Seconds(), route+"-sync-s")
+	b.ReportMetric(slowestList().Seconds(), route+"-slowest-list-s")
 	b.ReportMetric(float64(failed.Load()), route+"-5xx")
+}
+
+// startBystander returns once test/bystander has had an answer. stop waits for one more, and returns the slowest since the first.
+func startBystander(b *testing.B, at cluster.Endpoint, as cluster.Credential, path string) (stop func() time.Duration) {
+	b.Helper()
+	program, err := binaries.Build(b.Context(), "./test/bystander")
+	must(b, err)
+	dir := b.TempDir()
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	must(b, at.WriteKubeconfig(kubeconfig, as))
+	bystander, err := process.Start(filepath.Join(dir, "log"), nil, program, "-kubeconfig="+kubeconfig, "-path="+path)
+	must(b, err)
+	b.Cleanup(bystander.Kill)
+	awaitAnswer := func() {
+		before := bystander.Log()
+		must(b, bystander.Await(b.Context(), func(context.Context) error {
+			if bystander.Log() == before {
+				return errors.New("the bystander has had no further answer")
+			}
+			return nil
+		}))
+	}
+	awaitAnswer()
+	return func() (slowest time.Duration) {
+		awaitAnswer()
+		bystander.Kill()
+		for _, line := range strings.Split(strings.TrimSpace(bystander.Log()), "\n")[1:] {
+			took, err := time.ParseDuration(line)
+			must(b, err)
+			slowest = max(slowest, took)
+		}
+		return slowest
+	}
 }
