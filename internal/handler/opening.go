@@ -72,8 +72,7 @@ func (x *exchange) watchFromQuorum() error {
 // headers: the right to list is not the right to watch. If it returns nil, the
 // request has been answered or has failed.
 func (x *exchange) tryWatch() (*upstream.Response, error) {
-	// History never reaches back to revision 1, so this watch costs the apiserver nothing.
-	resp, err := x.h.Upstreams.Read(x.ctx, x.feedSpec().Request(1, time.Second))
+	resp, err := x.sendTrial()
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +96,16 @@ func (x *exchange) tryWatch() (*upstream.Response, error) {
 	default:
 		return resp, nil
 	}
+}
+
+// sendTrial sends a watch from revision 1. History never reaches back that far, so it has no events.
+func (x *exchange) sendTrial() (*upstream.Response, error) {
+	release, err := x.h.Lists.AcquireTrial(x.ctx, x.caller.User, x.resource)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return x.h.Upstreams.Read(x.ctx, x.feedSpec().Request(1, time.Second))
 }
 
 // refusedWatch gets the apiserver's own refusal of the request as the client wrote it.

@@ -45,7 +45,7 @@ type API struct {
 func (a *API) Serve(ctx context.Context, listener net.Listener) (err error) {
 	server := &http.Server{
 		Handler:   a.prepare(a.Trace(a.Handler)),
-		TLSConfig: a.TLS,
+		TLSConfig: takingTurns(a.TLS),
 		ConnState: a.track,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			ctx = handler.WithConn(ctx, conn.(*tls.Conn).NetConn().(*limits.Conn))

@@ -93,3 +93,26 @@ func TestAStuckResourceKeepsToItsCapAndHoldsUpNoOther(t *testing.T) {
 		}
 	})
 }
+
+func TestStuckTrialsHoldUpOnlyTheSameUsersTrialsOfTheSameResource(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		limit := NewListLimit(4, 64)
+		try := func(user string, scope Scope) error {
+			_, err := limit.AcquireTrial(t.Context(), user, scope.Resource.GroupResource())
+			return err
+		}
+		for range maxLookups {
+			if err := try("crowd", allPods); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := try("crowd", allPods); !apierrors.IsTooManyRequests(err) {
+			t.Errorf("a trial beyond the cap got %v", err)
+		}
+		_, scanning := listFor(t.Context(), limit, "crowd", allPods, 0)
+		_, lookingUp := listFor(t.Context(), limit, "crowd", onePod, 0)
+		if err := errors.Join(try("other", allPods), try("crowd", allNodes), scanning, lookingUp); err != nil {
+			t.Error(err)
+		}
+	})
+}

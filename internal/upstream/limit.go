@@ -13,11 +13,11 @@ const (
 	// maxQueueWait is how long a list may wait for its turn. It is the apiserver's limit for a whole request.
 	maxQueueWait = time.Minute
 	// maxLookups is the cap, for each resource, on lists of one name in one namespace. Each costs etcd what a get does,
-	// and then mostly waits for a progress tick.
+	// and then mostly waits for a progress tick. Trial watches have the same cap.
 	maxLookups = 64
 )
 
-var errQueueWait = apierrors.NewTooManyRequests("pawl: the list has waited a minute behind others for a quorum read; try again later", 1)
+var errQueueWait = apierrors.NewTooManyRequests("pawl: the request has waited a minute behind others for a quorum read; try again later", 1)
 
 // A ListLimit caps the lists that pawl has turned into quorum lists, so that a
 // crowd queues here and not in etcd. Each resource has a share of its own, so
@@ -32,11 +32,23 @@ type ListLimit struct {
 
 type queueKey struct {
 	resource schema.GroupResource
-	lookups  bool
+	work     work
 }
 
+// A work is a kind of request that queues apart from the others.
+type work int
+
+const (
+	scan work = iota
+	lookup
+	trial
+)
+
 func keyOf(scope Scope) queueKey {
-	return queueKey{scope.Resource.GroupResource(), scope.Namespace != "" && scope.Name != ""}
+	if scope.Namespace != "" && scope.Name != "" {
+		return queueKey{scope.Resource.GroupResource(), lookup}
+	}
+	return queueKey{scope.Resource.GroupResource(), scan}
 }
 
 type queue struct {
@@ -51,9 +63,17 @@ func NewListLimit(each, all int) *ListLimit {
 
 // Acquire waits for a user's turn to list a scope.
 func (l *ListLimit) Acquire(ctx context.Context, user string, scope Scope) (release func(), err error) {
+	return l.acquire(ctx, user, keyOf(scope))
+}
+
+// AcquireTrial waits for a user's turn to send the trial watch that goes before an opening's list.
+func (l *ListLimit) AcquireTrial(ctx context.Context, user string, resource schema.GroupResource) (release func(), err error) {
+	return l.acquire(ctx, user, queueKey{resource, trial})
+}
+
+func (l *ListLimit) acquire(ctx context.Context, user string, key queueKey) (release func(), err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, maxQueueWait, errQueueWait)
 	defer cancel()
-	key := keyOf(scope)
 	q := l.join(key)
 	ofResource, err := q.Acquire(ctx, user)
 	if err != nil {
@@ -64,7 +84,7 @@ func (l *ListLimit) Acquire(ctx context.Context, user string, scope Scope) (rele
 		ofResource()
 		l.leave(key, q)
 	}
-	if key.lookups {
+	if key.work != scan {
 		return release, nil
 	}
 	ofAll, err := l.all.Acquire(ctx, user)
@@ -93,7 +113,7 @@ func (l *ListLimit) join(key queueKey) *queue {
 	q := l.queues[key]
 	if q == nil {
 		turns := l.each
-		if key.lookups {
+		if key.work != scan {
 			turns = maxLookups
 		}
 		q = &queue{FairQueue: NewFairQueue[string](turns)}
