@@ -163,10 +163,10 @@ func (r *run) acknowledge(ctx context.Context) error {
 		if incident.Acknowledged > 0 {
 			continue
 		}
-		// pawl refuses while it knows of no clean apiserver.
+		// An attempt that fails may still have lifted the fence. It can also take longer than Poll allows one.
+		incident.Acknowledging = r.recorder.now()
 		group.Go(func() error {
-			return process.Poll(ctx, func(ctx context.Context) error {
-				incident.Acknowledging = r.recorder.now()
+			return process.Poll(ctx, func(context.Context) error {
 				if _, err := r.pawls[incident.Replica].Ask(ctx, "incidents", "ack", incident.ID); err != nil {
 					sleep(ctx, listPause)
 					return err
