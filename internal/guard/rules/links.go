@@ -82,13 +82,11 @@ func (m *Machine) checkApiserver(j *Job, d *domain, task Task, link Link) {
 		return
 	}
 	m.check(j, d, task, Why{})
-	j.then(func() {
-		if s.Link != nil && m.World.Borrows(s.Link) {
-			// Only its callers' credentials travel on this link, and they may reach little.
-			m.check(j, d, Task{Kind: Awaited, Domain: d.Name}, Why{Link: s.Link})
-		}
-		j.then(func() { s.checked = begun })
-	})
+	if s.Link != nil && m.World.Borrows(s.Link) {
+		// Only its callers' credentials travel on this link, and they may reach little.
+		m.check(j, d, Task{Kind: Awaited, Domain: d.Name}, Why{Link: s.Link})
+	}
+	j.then(func() { s.checked = begun })
 }
 
 // apiserverTasks returns the background work on the apiservers that a domain's own check does not reach.
