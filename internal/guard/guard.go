@@ -68,6 +68,7 @@ type Guard struct {
 	store    store
 	fences   atomic.Uint64 // how many have gone up
 	answered atomic.Int64  // when a read that is not one of a Narrow or Borrowed check last was, in Unix nanoseconds
+	ownSent  atomic.Int64  // when the latest answered read with pawl's own credential had been sent, likewise
 
 	mu      sync.Mutex // never held over I/O
 	rules   *rules.Machine

@@ -64,7 +64,7 @@ func (g *Guard) read(ctx context.Context, read rules.Read, accept string, into a
 }
 
 func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity.Credential, accept string, into any) rules.Answer {
-	timeout := cmp.Or(read.Timeout, readTimeout)
+	sent, timeout := time.Now(), cmp.Or(read.Timeout, readTimeout)
 	if !read.Deadline.IsZero() {
 		timeout = min(timeout, time.Until(read.Deadline))
 	}
@@ -97,7 +97,13 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	if outcomeOf(err) < rules.Failed && !read.As.Callers {
 		g.answered.Store(time.Now().UnixNano())
 	}
-	return rules.Answer{Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Names: names, Link: wrap(got.Link), Credential: credential}
+	if outcomeOf(err) < rules.Failed && credential.IsOwn() {
+		g.ownSent.Store(max(sent.UnixNano(), g.ownSent.Load()))
+	}
+	return rules.Answer{
+		Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Names: names,
+		Link: wrap(got.Link), Credential: credential, Took: time.Since(sent),
+	}
 }
 
 // listNames returns the names in a collection, or nil if they are too many.

@@ -70,11 +70,40 @@ func (g *Guard) perform(task rules.Task, why rules.Why) error {
 }
 
 func (g *Guard) answer(ctx context.Context, read *rules.Read, inputs chan<- func(*rules.Machine)) {
-	answer := g.read(ctx, *read, "", nil)
+	answer := g.readTwiceIfOvertaken(ctx, *read)
 	select {
 	case inputs <- func(m *rules.Machine) { m.Answer(read, answer) }:
 	case <-ctx.Done():
 	}
+}
+
+// readTwiceIfOvertaken sends a get again, beside the first, once a read that was sent much later has been answered. The
+// first may be left in a queue that pawl's credential has got out of.
+func (g *Guard) readTwiceIfOvertaken(ctx context.Context, read rules.Read) rules.Answer {
+	if read.Verb != rules.Get || read.As.Callers {
+		return g.read(ctx, read, "", nil)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	muchLater, answered := time.Now().Add(rules.OwnPatience).UnixNano(), make(chan rules.Answer, 1)
+	go func() {
+		defer close(answered)
+		for ctx.Err() == nil && g.ownSent.Load() < muchLater {
+			await(ctx, nil, rules.OwnPatience/10)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if second := g.read(ctx, read, "", nil); second.Outcome == rules.Answered {
+			answered <- second
+			cancel()
+		}
+	}()
+	first := g.read(ctx, read, "", nil)
+	cancel()
+	if second, ok := <-answered; ok {
+		return second
+	}
+	return first
 }
 
 // await waits for a channel to close, but not for long.

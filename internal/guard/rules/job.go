@@ -89,6 +89,7 @@ type Answer struct {
 	Backend    string
 	Link       Link
 	Credential identity.Credential
+	Took       time.Duration
 }
 
 // noAnswerError is the error of a job that ends for want of an answer.
@@ -115,8 +116,9 @@ type Job struct {
 	as    As
 	// patience, if set, is the Timeout of the reads that have none.
 	patience time.Duration
-	// answered is set once storage has answered a read.
+	// answered is set once storage has answered a read, and latency is how long the latest such read took.
 	answered bool
+	latency  time.Duration
 	run      *run // of a background task
 }
 
@@ -135,7 +137,9 @@ func (m *Machine) Answer(read *Read, answer Answer) {
 		run.cost, m.credit = run.cost+1, m.credit-1
 	}
 	if j := read.job; !j.over {
-		j.root.answered = j.root.answered || answer.Outcome == Answered
+		if answer.Outcome == Answered {
+			j.root.answered, j.root.latency = true, answer.Took
+		}
 		j.reading--
 		read.then(answer)
 		j.advance()

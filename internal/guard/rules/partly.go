@@ -70,7 +70,7 @@ func (m *Machine) tryOwn(j *Job, d *domain, task Task, begun time.Time) {
 	case d.State == PartlyChecked:
 		enough()
 	case task.Kind == Narrow || j.answered:
-		patience := min(getPatience/2+3*m.now.Sub(begun), narrowPatience)
+		patience := min(getPatience/2+3*j.latency, narrowPatience)
 		j.read(Read{Verb: Get, Ref: KubeSystem, Own: true, Timeout: patience}, func(got Answer) {
 			if got.Outcome < Failed || d.State >= Contradicted {
 				j.end(ErrOwnAnswers)
