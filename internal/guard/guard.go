@@ -67,8 +67,8 @@ type Guard struct {
 	queues   share.Queues[rules.Task, rules.Why]
 	store    store
 	fences   atomic.Uint64 // how many have gone up
-	answered atomic.Int64  // when a read that is not one of a Narrow or Borrowed check last was, in Unix nanoseconds
-	ownSent  atomic.Int64  // when the latest answered read with pawl's own credential had been sent, likewise
+	answered atomic.Int64  // when a read with pawl's own credential last was, in Unix nanoseconds
+	ownSent  atomic.Int64  // when the latest such read had been sent
 
 	mu      sync.Mutex // never held over I/O
 	rules   *rules.Machine

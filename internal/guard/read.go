@@ -94,10 +94,8 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	if got.Unserved {
 		err = apiclient.ErrUnserved
 	}
-	if outcomeOf(err) < rules.Failed && !read.As.Callers {
-		g.answered.Store(time.Now().UnixNano())
-	}
 	if outcomeOf(err) < rules.Failed && credential.IsOwn() {
+		g.answered.Store(time.Now().UnixNano())
 		g.ownSent.Store(max(sent.UnixNano(), g.ownSent.Load()))
 	}
 	return rules.Answer{
