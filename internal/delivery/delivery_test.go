@@ -204,6 +204,11 @@ func TestAnAnswerWaitsExactlyForItsEvent(t *testing.T) {
 			s.deliver(s.head())
 			s.writeSome()
 			expected := s.watch.Expect(Part{Name: "0"})
+			for range s.IntN(4) { // Others write the object first.
+				if s.write("0"); s.IntN(2) == 0 {
+					s.deliver(s.head())
+				}
+			}
 			change := s.write("0")
 			if s.IntN(4) == 0 {
 				s.deliver(s.head()) // The event outruns the answer.

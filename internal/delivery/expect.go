@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"k8s.io/apimachinery/pkg/watch"
+
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
@@ -25,7 +27,7 @@ var errNotShown = errors.New("the watch will not show the write")
 type Expectation struct {
 	watch  *Watch
 	object Part
-	// deleted has the revisions of the object's DELETED events, by UID. The watch's lock guards it.
+	// deleted has the revision of each UID's latest event, if that is DELETED. The watch's lock guards it.
 	deleted map[string]consistency.Revision
 }
 
@@ -48,8 +50,9 @@ func (e *Expectation) Close() {
 	delete(e.watch.expected, e)
 }
 
-func (e *Expectation) sawDeleted(object wire.Meta, revision consistency.Revision) {
-	if object.Name != e.object.Name || object.Namespace != e.object.Namespace || len(e.deleted) >= maxDeleted {
+func (e *Expectation) saw(change watch.EventType, object wire.Meta, revision consistency.Revision) {
+	delete(e.deleted, object.UID) // It may have come back into the selector.
+	if change != watch.Deleted || e.object != (Part{object.Namespace, object.Name}) || len(e.deleted) >= maxDeleted {
 		return
 	}
 	if e.deleted == nil {
@@ -60,10 +63,10 @@ func (e *Expectation) sawDeleted(object wire.Meta, revision consistency.Revision
 
 // sent returns the condition that the client has been sent a change, or that pawl cannot tell. It needs the watch's lock.
 func (e *Expectation) sent(c Change) func() bool {
-	w, leaves := e.watch, c.Kind == Deleted || e.watch.matches(c) == no
+	w := e.watch
 	return func() bool {
 		deleted, wasDeleted := e.deleted[c.UID]
-		return w.unplaced() || c.Revision != 0 && w.has(c.Revision) || leaves && wasDeleted && w.has(deleted)
+		return w.unplaced() || c.Revision != 0 && w.has(c.Revision) || c.Kind == Deleted && wasDeleted && w.has(deleted)
 	}
 }
 
@@ -112,8 +115,8 @@ func (e *Expectation) awaitIfShown(ctx context.Context, c Change, late OnLate) e
 	return e.watch.awaitEvent(ctx, c.Revision, late, e.sent(c))
 }
 
-// willShow asks whether the watch selects the object just before the change or after it. Where no apiserver can say, it
-// reports false. A deletion has no revision to ask about, so there it waits until nothing can be left to show.
+// willShow asks whether the watch selects the object just before the change or after it. Where no apiserver can ever say,
+// it reports false. A deletion has no revision to ask about, so there it waits until nothing can be left to show.
 func (w *Watch) willShow(ctx context.Context, c Change) bool {
 	if c.Revision == 0 {
 		_ = w.CatchUp(ctx, c.Part, func(*Watch, consistency.Revision) {})
@@ -121,7 +124,7 @@ func (w *Watch) willShow(ctx context.Context, c Change) bool {
 	}
 	selected := func(at consistency.Revision) bool {
 		listed, err := w.Source.List(ctx, c.Part, at, nil)
-		return err == nil && listed.Objects > 0
+		return !errors.Is(err, ErrNoHistory) && (err != nil || listed.Objects > 0)
 	}
 	return c.Kind != Created && selected(c.Revision-1) || w.matches(c) != no && selected(c.Revision)
 }

@@ -44,10 +44,8 @@ func (w *Watch) Queue(change watch.EventType, object wire.Meta, revision consist
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queued, w.placed = max(w.queued, revision), w.placed || revision != 0 && (w.opened || change == watch.Bookmark)
-	if change == watch.Deleted {
-		for e := range w.expected {
-			e.sawDeleted(object, revision)
-		}
+	for e := range w.expected {
+		e.saw(change, object, revision)
 	}
 }
 
