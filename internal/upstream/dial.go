@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -93,8 +94,12 @@ func (u *Upstream) dial(ctx context.Context, req *Request) (*Link, error) {
 	}
 	// A balancer may lead to an apiserver that is starting, whose 403 and 404
 	// are not to be believed.
-	if u.pool.shared {
-		link.testReady(ctx, req)
+	if u.pool.shared && errors.Is(link.testReady(ctx, req), errUnauthenticated) {
+		// The request needs another link to get its own 401.
+		_ = link.conn.Close()
+		if link, err = u.connect(ctx, classOf(req)); err != nil {
+			return nil, err
+		}
 	}
 	u.add(link)
 	return link, nil

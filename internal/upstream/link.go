@@ -140,24 +140,29 @@ func (l *Link) get(ctx context.Context, like *Request, target *url.URL) (int, er
 // askReadyz learns whether the apiserver behind a link is starting or shutting down, at most once a second.
 func (l *Link) askReadyz(ctx context.Context, like *Request) {
 	asked := <-l.askedReadyz
-	if time.Since(asked) > time.Second && !l.unready.Load() && l.testReady(ctx, like) {
+	if time.Since(asked) > time.Second && !l.unready.Load() && !errors.Is(l.testReady(ctx, like), ErrTryAnotherLink) {
 		asked = time.Now()
 	}
 	l.askedReadyz <- asked
 }
 
-// testReady reports whether it could ask. An unproven request would retire the link.
-func (l *Link) testReady(ctx context.Context, like *Request) bool {
+// errUnauthenticated is a 401, after which an apiserver closes the connection.
+var errUnauthenticated = errors.New("the apiserver does not accept the credential")
+
+// testReady returns ErrTryAnotherLink if it could not ask. An unproven request would retire the link.
+func (l *Link) testReady(ctx context.Context, like *Request) error {
 	if !l.class.proven {
-		return false
+		return ErrTryAnotherLink
 	}
 	ctx, cancel := context.WithTimeout(ctx, readyzTimeout)
 	defer cancel()
 	code, err := l.get(ctx, like, readyz)
-	if err == nil && code >= http.StatusInternalServerError {
+	if code == http.StatusUnauthorized {
+		return errUnauthenticated
+	} else if code >= http.StatusInternalServerError {
 		l.unready.Store(true)
 	}
-	return !errors.Is(err, ErrTryAnotherLink)
+	return err
 }
 
 // ErrTryAnotherLink sends a request to another link without counting against the upstream. A Vet may return it.

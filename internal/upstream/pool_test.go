@@ -312,3 +312,17 @@ func TestAPlainTextUpstreamServesOnlyTheOwner(t *testing.T) {
 		t.Errorf("the owner gets %v and an anonymous caller %v", owner, anonymous)
 	}
 }
+
+func TestACredentialThatIsRefusedGetsIts401OverANewLink(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Connection", "close") // As kube-apiserver does.
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	resp, err := newPool(t, rest.Config{BearerToken: "expired"}, server.URL).Read(t.Context(), newRequest(http.MethodGet))
+	if expectAnswer(t, "")(resp, err); resp.StatusCode != http.StatusUnauthorized {
+		t.Errorf("got %s", resp.Status)
+	}
+}
