@@ -22,14 +22,15 @@ type check struct {
 	// turn is of the task or, if narrowed is set, of the Narrow check that stands in for it.
 	turn     *turn
 	narrowed bool
+	asked    time.Time
 }
 
 // start asks for a task.
 func (a *Admission) start(task rules.Task, why rules.Why) check {
 	if gate := a.g.gates.Load().Named(task.Domain); gate != nil && gate.State == rules.PartlyChecked && gate.MayNarrow(task) {
-		return check{task, why, a.askNarrow(task, why), true}
+		return check{task, why, a.askNarrow(task, why), true, time.Now()}
 	}
-	return check{task, why, a.g.ask(task, why), false}
+	return check{task, why, a.g.ask(task, why), false, time.Now()}
 }
 
 func (a *Admission) askNarrow(task rules.Task, why rules.Why) *turn {
@@ -61,7 +62,7 @@ func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 	}
 	narrow := c.turn
 	if !c.narrowed {
-		if a.g.awaitWhileAnswered(ctx, c.turn) == nil {
+		if a.g.awaitWhileAnswered(ctx, c) == nil {
 			return nil
 		} else if !mayNarrow() {
 			return forClient(c.turn.Wait(ctx), false)
@@ -82,17 +83,20 @@ func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 	return forClient(err, false)
 }
 
-// awaitWhileAnswered waits for a turn, but gives up once none of pawl's reads has been answered for a while.
-func (g *Guard) awaitWhileAnswered(ctx context.Context, t *turn) error {
+// awaitWhileAnswered waits for a check, but gives up once none of pawl's reads has been answered for a while. That
+// counts from when the check was asked for, so the waits for a request's checks do not add up.
+func (g *Guard) awaitWhileAnswered(ctx context.Context, c check) error {
 	for {
+		left := rules.OwnPatience - min(time.Since(c.asked), time.Since(time.Unix(0, g.answered.Load())))
+		await(ctx, c.turn.Done(), left)
 		select {
-		case <-t.Done():
-			return t.Wait(ctx)
+		case <-c.turn.Done():
+			return c.turn.Wait(ctx)
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(rules.OwnPatience):
+		default:
 		}
-		if time.Since(time.Unix(0, g.answered.Load())) > rules.OwnPatience {
+		if left <= 0 {
 			return errUnanswered
 		}
 	}
