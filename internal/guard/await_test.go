@@ -3,10 +3,10 @@ package guard
 import (
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 func TestPatienceCountsFromTheAskingOrTheLatestAnswer(t *testing.T) {
@@ -24,7 +24,7 @@ func TestPatienceCountsFromTheAskingOrTheLatestAnswer(t *testing.T) {
 		"passed during the other check": {waitFrom: 2 * patience, passes: patience / 2, want: 2 * patience},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				g, c := &Guard{}, check{asked: time.Now()}
 				c.turn, _ = g.queues.Join(c.task, nil)
 				if test.answered > 0 {

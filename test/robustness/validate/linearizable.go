@@ -102,7 +102,9 @@ func (c *checker) readsOf(t *timeline, k key) (reads []porcupine.Operation) {
 // innermost drops each read that spans another of the same state, since it fits wherever that one does. The search doubles
 // with every read that is open at once, and a check holds dozens.
 func innermost(reads []porcupine.Operation) []porcupine.Operation {
-	slices.SortFunc(reads, func(a, b porcupine.Operation) int { return cmp.Or(cmp.Compare(b.Call, a.Call), cmp.Compare(a.Return, b.Return)) })
+	slices.SortFunc(reads, func(a, b porcupine.Operation) int {
+		return cmp.Or(cmp.Compare(b.Call, a.Call), cmp.Compare(a.Return, b.Return))
+	})
 	firstReturn := map[access]int64{}
 	var kept []porcupine.Operation
 	for _, read := range reads {
