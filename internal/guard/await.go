@@ -88,15 +88,9 @@ func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 func (g *Guard) awaitWhileAnswered(ctx context.Context, c check) error {
 	for {
 		left := rules.OwnPatience - min(time.Since(c.asked), time.Since(time.Unix(0, g.answered.Load())))
-		await(ctx, c.turn.Done(), left)
-		select {
-		case <-c.turn.Done():
+		if await(ctx, c.turn.Done(), left); closed(c.turn.Done()) || ctx.Err() != nil {
 			return c.turn.Wait(ctx)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		default:
-		}
-		if left <= 0 {
+		} else if left <= 0 {
 			return errUnanswered
 		}
 	}

@@ -2,10 +2,14 @@ package guard
 
 import (
 	"errors"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
@@ -39,5 +43,37 @@ func TestPatienceCountsFromTheAskingOrTheLatestAnswer(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestAFenceEndsTheWaitForACheckThatIsLeftInAQueue(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "a")
+	restore := r.snapshot()
+	r.write(nodes, "a")
+	queued := make(chan struct{})
+	r.change(func() {
+		r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
+			if strings.HasSuffix(request.URL.Path, "/kube-system") {
+				r.change(func() { r.fault = nil })
+				close(queued)
+				<-request.Context().Done()
+			}
+			return false
+		}
+	})
+	// A read over one link is not hedged.
+	over, err := r.config.Pool.All()[0].Link(t.Context(), r.client(identity.Own()).Request(nil, ""))
+	must(t, err)
+	stuck := r.ask(rules.Task{Kind: rules.Awaited, Domain: ledger.CoreDomain, At: rules.Target{Link: wrap(over)}}, rules.Why{})
+	<-queued
+	if await(t.Context(), stuck.Done(), rules.OwnPatience/4); closed(stuck.Done()) {
+		t.Fatal("the check ended with neither an answer nor a fence")
+	}
+	restore(0)
+	r.checkOnce()
+	r.wantIncidents("core ObjectWentBack")
+	if err := stuck.Wait(t.Context()); err != nil {
+		t.Errorf("the check ran until %v", err)
 	}
 }

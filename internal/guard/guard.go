@@ -66,14 +66,15 @@ type Guard struct {
 	world    *world
 	queues   share.Queues[rules.Task, rules.Why]
 	store    store
-	fences   atomic.Uint64 // how many have gone up
-	answered atomic.Int64  // when a read with pawl's own credential last was, in Unix nanoseconds
-	ownSent  atomic.Int64  // when the latest such read had been sent
+	answered atomic.Int64 // when a read with pawl's own credential last was, in Unix nanoseconds
+	ownSent  atomic.Int64 // when the latest such read had been sent
 
 	mu      sync.Mutex // never held over I/O
 	rules   *rules.Machine
 	surveys map[string]chan struct{} // by domain; closed when its latest has ended
 	unsaved map[rules.IncidentKey]bool
+	// nextFence is closed, and replaced, when a fence goes up.
+	nextFence chan struct{}
 	// problems holds the latest error of each thing that the guard keeps doing.
 	problems map[chore]string
 }
@@ -81,6 +82,7 @@ type Guard struct {
 // New returns a Guard that knows what the ledger holds. It moves no traffic.
 func New(config Config) (*Guard, error) {
 	g := &Guard{config: config, surveys: map[string]chan struct{}{}, unsaved: map[rules.IncidentKey]bool{}, problems: map[chore]string{}}
+	g.nextFence = make(chan struct{})
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.world = &world{pool: config.Pool, open: &g.open}
 	if err := g.load(); err != nil {
@@ -161,6 +163,8 @@ func (g *Guard) do(input func(*rules.Machine)) {
 	}
 	for _, fence := range output.Fences {
 		g.startSurvey(fence)
+		close(g.nextFence)
+		g.nextFence = make(chan struct{})
 	}
 	for _, retired := range output.Retire {
 		linkOf(retired).Retire()

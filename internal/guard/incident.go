@@ -36,7 +36,7 @@ func (g *Guard) startSurvey(fence rules.Fence) {
 		return
 	}
 	g.surveys[fence.Incident.Domain] = ended
-	if g.fences.Add(1); fence.Resync {
+	if fence.Resync {
 		g.spawn(func() {
 			if await(g.ctx, ended, lenderPatience); g.ctx.Err() == nil {
 				g.acknowledge(g.ctx, fence.Incident, ledger.Ack{By: ledger.ByResync})

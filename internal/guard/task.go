@@ -49,11 +49,13 @@ func (g *Guard) perform(task rules.Task, why rules.Why) error {
 	ctx, cancel := context.WithCancel(g.ctx)
 	defer cancel()
 	var job *rules.Job
-	inputs, fences := make(chan func(*rules.Machine)), g.fences.Load()
-	for input := func(m *rules.Machine) { job = m.Start(task, why) }; ctx.Err() == nil; {
+	var firstFence, nextFence chan struct{}
+	inputs := make(chan func(*rules.Machine))
+	input := func(m *rules.Machine) { job, firstFence, nextFence = m.Start(task, why), g.nextFence, g.nextFence }
+	for ctx.Err() == nil {
 		g.do(input)
 		if over, err := job.Result(); over {
-			if task.Kind != rules.PoisonTest && g.fences.Load() != fences {
+			if task.Kind != rules.PoisonTest && closed(firstFence) {
 				g.lendToSurveys()
 			}
 			return err
@@ -63,6 +65,11 @@ func (g *Guard) perform(task rules.Task, why rules.Why) error {
 		}
 		select {
 		case input = <-inputs:
+		case <-nextFence:
+			input = func(m *rules.Machine) {
+				nextFence = g.nextFence
+				m.FenceWentUp(task, job)
+			}
 		case <-ctx.Done():
 		}
 	}
@@ -112,5 +119,14 @@ func await(ctx context.Context, done <-chan struct{}, patience time.Duration) {
 	case <-done:
 	case <-time.After(patience):
 	case <-ctx.Done():
+	}
+}
+
+func closed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
 	}
 }

@@ -64,9 +64,14 @@ func (f finding) surprising() bool {
 	return f.State == ledger.Live && f.got.UID != f.UID || f.State == ledger.Deleting && f.got.Sighting == f.Sighting
 }
 
+// pastChecking reports whether no check could change what a domain's requests get.
+func (m *Machine) pastChecking(d *domain) bool {
+	return d.State >= Fenced || d != m.events && d.followsCore() && m.core.State == Fenced
+}
+
 // check adds a check to a job, which fails if storage gives no answer.
 func (m *Machine) check(j *Job, d *domain, task Task, why Why) {
-	if d.State >= Fenced || d != m.events && d.followsCore() && m.core.State == Fenced {
+	if m.pastChecking(d) {
 		return
 	}
 	c := &check{Task: task, Why: why, m: m, d: d, begun: m.now, covered: d.covered, generation: m.gates.Generation, doubts: d.doubts}
