@@ -19,6 +19,8 @@ import (
 const (
 	// checkBudget is how many requests background checks get in a second. A second's worth may come in a burst.
 	checkBudget = 20
+	// overdraft is the most that a background check takes. One that has begun is finished, and later seconds pay for it.
+	overdraft = 30
 	// checksPerGet is how many more a get may cost that finds a recorded object gone.
 	checksPerGet = 4
 )
@@ -58,7 +60,7 @@ func TestHarmlessMassDeletion(t *testing.T) {
 		time.Sleep((seconds + 1) * time.Second) // This is the time that is measured.
 		sent := mostWithin(checks.since(began), seconds*time.Second)
 		t.Logf("in its busiest %d s, the guard sent %d requests", seconds, sent)
-		if allowed := checkBudget * (seconds + 1); sent > allowed {
+		if allowed := checkBudget*(seconds+1) + overdraft; sent > allowed {
 			t.Errorf("want at most %d requests", allowed)
 		}
 		u.pawl.wantIncidents(t, 0)
