@@ -2,9 +2,11 @@ package guard
 
 import (
 	"iter"
+	"net/http"
 	"sync"
 	"time"
 
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
@@ -15,6 +17,8 @@ const (
 	denialMemory = 30 * time.Second
 	// maxLenders is how many callers' credentials one read tries.
 	maxLenders = 3
+	// rolesUnread is how long after a dial an apiserver may be starting, and refuse everyone until it has read the roles.
+	rolesUnread = 5 * time.Second
 )
 
 // A right is what pawl's own credential may lack. It has a name only where a role is likely to name one object.
@@ -32,17 +36,37 @@ type loan struct {
 
 // refused keeps the credential from being tried again for a while.
 func (l loan) refused(over rules.Link) {
-	// An apiserver that has just started refuses everyone until it has read the roles.
+	// The younger the link, the likelier that its apiserver is only starting.
 	l.deny(time.Now().Add(min(denialMemory, max(time.Since(over.Dialed()), 100*time.Millisecond))))
+}
+
+func rightFor(read rules.Read, byName bool) right {
+	if byName {
+		return right{read.Verb, read.Ref.Key}
+	}
+	return right{read.Verb, ledger.Key{Resource: read.Ref.Resource}}
+}
+
+// ownOutcome returns what an answer to pawl's own credential counts as. Apiservers are restarted after a restore, so a
+// check must not pass because one that is starting refuses it a right that it had.
+func (w *world) ownOutcome(read rules.Read, needed right, got rules.Answer) rules.Outcome {
+	_, had := w.had.Load(needed)
+	switch forCheck := read.Screen != "" || read.Own; {
+	case got.Outcome == rules.Answered && !had:
+		w.had.Store(needed, nil)
+	case got.Outcome != rules.Refused || !had:
+	case apiclient.CodeOf(got.Err) != http.StatusForbidden || time.Since(got.Link.Dialed()) > rolesUnread:
+		w.had.Delete(needed)
+	case forCheck:
+		return rules.Throttled
+	}
+	return got.Outcome
 }
 
 // loans yields pawl's own credential, and then those of open requests for the same resource and namespace. Beyond those,
 // a caller's name in the audit log would stand for reads that it never had in mind.
-func (w *world) loans(read rules.Read, byName bool) iter.Seq[loan] {
-	ref, needed := read.Ref, right{read.Verb, ledger.Key{Resource: read.Ref.Resource}}
-	if byName {
-		needed.key = ref.Key
-	}
+func (w *world) loans(read rules.Read, needed right) iter.Seq[loan] {
+	ref := read.Ref
 	return func(yield func(loan) bool) {
 		own := loan{identity.Own(), nil, func(until time.Time) { w.denied.Store(needed, until) }}
 		if (read.Own || !read.As.Callers && w.mayUseOwn(read.At, needed)) && !yield(own) || read.Own {

@@ -44,11 +44,15 @@ func (g *Guard) read(ctx context.Context, read rules.Read, accept string, into a
 		return g.readAs(ctx, read, read.Like.Credential, accept, into)
 	}
 	answer := rules.Answer{Outcome: rules.Refused, Err: errors.New("no credential at hand may read it")}
-	for loan := range g.world.loans(read, g.rules.AlwaysRead(read.Ref.Key)) {
+	needed := rightFor(read, g.rules.AlwaysRead(read.Ref.Key))
+	for loan := range g.world.loans(read, needed) {
 		if read.Ref.Name == "" && !read.Whole && loan.lender != nil {
 			read.Ref.Namespace = loan.lender.ref.Namespace
 		}
 		got := g.readAs(ctx, read, loan.credential, accept, into)
+		if loan.lender == nil {
+			got.Outcome = g.world.ownOutcome(read, needed, got)
+		}
 		switch got.Outcome {
 		case rules.Refused:
 			loan.refused(got.Link)

@@ -55,7 +55,8 @@ func (g *Guard) perform(task rules.Task, why rules.Why) error {
 	for ctx.Err() == nil {
 		g.do(input)
 		if over, err := job.Result(); over {
-			if task.Kind != rules.PoisonTest && closed(firstFence) {
+			// Callers' credentials stand in for one that is throttled, and a survey waits until that works again.
+			if task.Kind != rules.PoisonTest && !task.As.Callers && closed(firstFence) {
 				g.lendToSurveys()
 			}
 			return err

@@ -15,6 +15,7 @@ type world struct {
 	pool   *upstream.Pool
 	open   *openRequests
 	denied sync.Map // for each right, the time.Time until which pawl's own credential is not tried again
+	had    sync.Map // the rights that it had when it last used them
 }
 
 // A link is an upstream.Link for the rules.

@@ -32,7 +32,8 @@ func (m *Machine) Caveats() (caveats []*pawlv1.Caveat) {
 			add("LateStorage", d, "Quorum lists can trail storage. A user still reads its own writes, but a first list may lack another's latest.",
 				"Point pawl at one apiserver, or put every apiserver on one kine or on etcd.")
 		}
-		if d.State == PartlyChecked {
+		// A throttled check leaves a domain Healthy until a caller's credential has been tried.
+		if d.State == PartlyChecked || d.State == Healthy && d.unanswered {
 			add("PartlyChecked", d, fmt.Sprintf("pawl's own checks get no answer (%s), so it sees a rollback only in what its callers read.", d.partly),
 				"Give pawl's credential a priority level of its own, as the chart's FlowSchema does, or mend what the error names.")
 		}

@@ -69,6 +69,9 @@ func (m *Machine) pastChecking(d *domain) bool {
 	return d.State >= Fenced || d != m.events && d.followsCore() && m.core.State == Fenced
 }
 
+// settled reports whether a domain is pastChecking, and has no evidence left to weigh.
+func (m *Machine) settled(d *domain) bool { return m.pastChecking(d) && d.State != Contradicted }
+
 // check adds a check to a job, which fails if storage gives no answer.
 func (m *Machine) check(j *Job, d *domain, task Task, why Why) {
 	if m.pastChecking(d) {
@@ -167,7 +170,9 @@ func (c *check) update(f finding) {
 // count counts a check. Storage that no apiserver can reach may be in the middle of a restore.
 func (c *check) count(err error) {
 	if c.At == (Target{}) && !c.As.Callers {
-		c.d.unanswered = err != nil
+		if c.d.unanswered = err != nil; c.d.unanswered {
+			c.d.partly = err.Error()
+		}
 	}
 	if err == nil {
 		c.m.passed++

@@ -68,7 +68,7 @@ const (
 	Failed
 	// Errored means that the apiserver gave a 500.
 	Errored
-	// Throttled means that the apiserver had no room for the read.
+	// Throttled means that the apiserver had no room for the read, or may not yet know pawl's rights.
 	Throttled
 	// Screened means that no apiserver was fit for it.
 	Screened

@@ -67,6 +67,7 @@ func (m *Machine) tryOwn(j *Job, d *domain, task Task, begun time.Time) {
 		}
 	}
 	switch {
+	case m.settled(d):
 	case d.State == PartlyChecked:
 		enough()
 	case task.Kind == Narrow || j.answered:

@@ -100,7 +100,7 @@ func (m *Machine) Start(task Task, why Why) *Job {
 // FenceWentUp is an input for each job under way. It ends a check that the fence has made needless, so that the requests
 // which wait for it learn of the fence now and not when its slowest read ends.
 func (m *Machine) FenceWentUp(task Task, j *Job) {
-	if d := m.domain(task.Domain); task.Kind != PoisonTest && task.Kind != ApartTest && d.State != Contradicted && m.pastChecking(d) {
+	if task.Kind != PoisonTest && task.Kind != ApartTest && m.settled(m.domain(task.Domain)) {
 		j.end(nil)
 	}
 }

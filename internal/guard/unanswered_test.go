@@ -3,10 +3,12 @@ package guard
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
@@ -75,5 +77,66 @@ func TestAFenceEndsTheWaitForACheckThatIsLeftInAQueue(t *testing.T) {
 	r.wantIncidents("core ObjectWentBack")
 	if err := stuck.Wait(t.Context()); err != nil {
 		t.Errorf("the check ran until %v", err)
+	}
+}
+
+// refuse has every read of storage answered with a code, or with none if that is 0.
+func (r *rig) refuse(code int) {
+	r.change(func() {
+		r.fault = func(w http.ResponseWriter, request *http.Request) bool {
+			refused := code != 0 && strings.HasPrefix(request.URL.Path, "/api/")
+			if refused {
+				w.WriteHeader(code)
+			}
+			return refused
+		}
+	})
+}
+
+func (r *rig) checkCore() error {
+	return r.ask(rules.Task{Kind: rules.Background, Domain: ledger.CoreDomain}, rules.Why{}).Wait(r.t.Context())
+}
+
+func TestAStartingApiserversRefusalPassesNoCheck(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "a")
+	restore := r.snapshot()
+	r.write(nodes, "a")
+	r.checkOnce()
+	restore(0)
+	r.refuse(http.StatusForbidden)
+	if r.checkCore() == nil {
+		t.Error("a check passed that had read nothing")
+	}
+	r.refuse(0)
+	must(t, r.checkCore())
+	r.wantIncidents("core ObjectWentBack")
+}
+
+func TestARefusalIsBelievedOfARightThatPawlNeverHadOrOverAnOldLink(t *testing.T) {
+	r := newRig(t)
+	r.refuse(http.StatusForbidden)
+	must(t, r.checkCore())
+
+	r = newRig(t)
+	r.write(nodes, "a")
+	r.checkOnce()
+	r.refuse(http.StatusForbidden)
+	time.Sleep(rolesUnread)
+	must(t, r.checkCore())
+}
+
+func TestStatusTellsOfThrottledChecksWhileNoRequestIsOpen(t *testing.T) {
+	r := newRig(t)
+	for _, code := range []int{0, http.StatusTooManyRequests, 0} {
+		r.refuse(code)
+		err := r.checkCore()
+		var told bool
+		r.do(func(m *rules.Machine) {
+			told = slices.ContainsFunc(m.Caveats(), func(c *pawlv1.Caveat) bool { return c.GetKind() == "PartlyChecked" })
+		})
+		if want := code != 0; told != want || (err != nil) != want {
+			t.Errorf("with code %d the check gave %v, and status has the caveat: %t", code, err, told)
+		}
 	}
 }
