@@ -8,13 +8,29 @@ import (
 	"os"
 	"slices"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
 	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/process"
 )
 
-// Snapshot saves the store and returns the file.
+// Snapshot saves the store, with every write that has been answered, and returns the file.
 func (e *Etcd) Snapshot(ctx context.Context) (string, error) {
-	stream, err := e.Client.Snapshot(ctx)
+	running := slices.IndexFunc(e.Members, func(m *Member) bool { return m.Running() })
+	if running < 0 {
+		return "", errors.New("a snapshot needs a running member")
+	}
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.Members[running].URL()}, Logger: zap.NewNop()})
+	if err != nil {
+		return "", err
+	}
+	defer client.Close()
+	// A member saves only what it has applied, and a quorum read makes it catch up.
+	if _, err := client.Get(ctx, "/"); err != nil {
+		return "", err
+	}
+	stream, err := client.Snapshot(ctx)
 	if err != nil {
 		return "", err
 	}
