@@ -42,13 +42,20 @@ var restores = []faultKind{
 	// Every apiserver is poisoned. One is restarted before the acknowledgement, and the others a while after it.
 	{"restore-running", func(r *run, ctx context.Context, s step) error {
 		servers := r.cluster.APIServers
-		err := r.rollBack(ctx, servers[s.target:s.target+1], func(snapshot string) error { return r.cluster.Etcd.Restore(ctx, snapshot) })
+		others := slices.Concat(servers[:s.target], servers[s.target+1:])
+		defer r.leftPoisoned.Clear()
+		err := r.rollBack(ctx, servers[s.target:s.target+1], func(snapshot string) error {
+			for _, server := range others {
+				r.leftPoisoned.Store(server, nil)
+			}
+			return r.cluster.Etcd.Restore(ctx, snapshot)
+		})
 		if err != nil {
 			return err
 		}
 		sleep(ctx, poisonTime)
 		defer r.recordCut(everyReplica, r.recorder.now())
-		return restart(ctx, slices.Concat(servers[:s.target], servers[s.target+1:]))
+		return restart(ctx, others)
 	}},
 }
 

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -73,6 +74,9 @@ type run struct {
 	restores atomic.Int64
 	// volumesDoomed makes controllers try to delete their volumes.
 	volumesDoomed atomic.Bool
+	// leftPoisoned has the apiservers that stay poisoned past an acknowledgement, and get no direct write meanwhile. Where
+	// the two histories give an object the same revision, that would put the lost version back into storage.
+	leftPoisoned sync.Map
 
 	deployment atomic.Pointer[deployment]
 	// leader is the candidate that was elected last, until it resigns.

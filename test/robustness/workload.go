@@ -54,12 +54,12 @@ func (r *run) startWorkload(ctx context.Context) (stop func()) {
 		start(func(random *rand.Rand) { r.reconcile(ctx, random, n) })
 	}
 	// These go on writing while pawl's clients are stuck, and make changes that pawl learns of from no request.
-	for _, endpoint := range r.cluster.Endpoints() {
+	for _, server := range r.cluster.APIServers {
 		start(func(random *rand.Rand) {
-			c := newClient(r.recorder, random, sharedAddress, newFront(endpoint), history.Direct, cluster.Admin)
+			c := newClient(r.recorder, random, sharedAddress, newFront(server.Endpoint), history.Direct, cluster.Admin)
 			defer c.close()
 			for sleep(ctx, 6*r.options.pause) {
-				if !c.change(ctx, pick(random, resources)).Succeeded() {
+				if _, poisoned := r.leftPoisoned.Load(server); poisoned || !c.change(ctx, pick(random, resources)).Succeeded() {
 					sleep(ctx, errorPause)
 				}
 			}
