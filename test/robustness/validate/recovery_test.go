@@ -70,6 +70,13 @@ func killAt(at history.Time) edit {
 	}
 }
 
+// carries has a new process list at one replica, name that list's revision at the first, and be refused a write there.
+func carries(from int) edit {
+	gave, named := list("new", 42*s, 2, a1, b2), list("new", 43*s, 2, a1, b2)
+	gave.Replica, named.Form, named.Asked = from, history.NotOlderThan, 2
+	return all(add(gave, named), locked(patch("new", 44*s, unwritten)))
+}
+
 var unwritten = history.Object{Name: "b", Write: 9}
 
 func TestUnsafeRecoveriesAreRejected(t *testing.T) {
@@ -107,14 +114,15 @@ func TestUnsafeRecoveriesAreRejected(t *testing.T) {
 func TestSafeRecoveriesPass(t *testing.T) {
 	again := history.Object{Name: "b", Write: 7, Side: "left"}
 	for name, e := range map[string]edit{
-		"a write after the relist":          all(writes("watcher"), relist(0, 42*s)),
-		"a write after both relists":        all(writes("watcher"), twoInformers, relist(1, 42*s), relist(0, 44*s)),
-		"a refused write":                   locked(patch("watcher", 50*s, unwritten)),
-		"a refusal while it settles":        all(relist(0, 42*s), locked(patch("watcher", 56*s, unwritten))),
-		"a refusal while one informer lags": all(longer, twoInformers, relist(0, 42*s), locked(patch("watcher", 90*s, unwritten))),
-		"a longer wait after pawl restarts": all(longer, relist(0, 42*s), killAt(25*s), locked(patch("watcher", 90*s, unwritten))),
-		"a delete refused for ever":         all(longer, relist(0, 42*s), locked(remove("watcher", 290*s, "b"))),
-		"a delete after a restart":          deletes("new", 50*s, b3, "b"),
+		"a write after the relist":                 all(writes("watcher"), relist(0, 42*s)),
+		"a write after both relists":               all(writes("watcher"), twoInformers, relist(1, 42*s), relist(0, 44*s)),
+		"a refused write":                          locked(patch("watcher", 50*s, unwritten)),
+		"a refusal while it settles":               all(relist(0, 42*s), locked(patch("watcher", 56*s, unwritten))),
+		"a refusal while one informer lags":        all(longer, twoInformers, relist(0, 42*s), locked(patch("watcher", 90*s, unwritten))),
+		"a longer wait after pawl restarts":        all(longer, relist(0, 42*s), killAt(25*s), locked(patch("watcher", 90*s, unwritten))),
+		"a delete refused for ever":                all(longer, relist(0, 42*s), locked(remove("watcher", 290*s, "b"))),
+		"a refusal for another replica's revision": carries(1),
+		"a delete after a restart":                 deletes("new", 50*s, b3, "b"),
 		"an informer that saw nothing lost": all(writes("watcher"), func(h *history.History) {
 			h.Watches[0].Events, h.Watches[0].Ended = nil, 9*s
 		}),
@@ -132,11 +140,12 @@ func TestSafeRecoveriesPass(t *testing.T) {
 
 func TestNeedlessRefusalsAreRejected(t *testing.T) {
 	for name, e := range map[string]edit{
-		"before any restore":               locked(patch("writer", 20*s, unwritten)),
-		"a write of a new process":         locked(patch("new", 50*s, unwritten)),
-		"a delete of a new process":        locked(remove("new", 50*s, "b")),
-		"long after the last relist":       all(longer, relist(0, 42*s), locked(patch("watcher", 70*s, unwritten))),
-		"for ever, because pawl restarted": all(longer, relist(0, 42*s), killAt(25*s), locked(patch("watcher", 290*s, unwritten))),
+		"before any restore":                locked(patch("writer", 20*s, unwritten)),
+		"a write of a new process":          locked(patch("new", 50*s, unwritten)),
+		"for a revision of its own replica": carries(0),
+		"a delete of a new process":         locked(remove("new", 50*s, "b")),
+		"long after the last relist":        all(longer, relist(0, 42*s), locked(patch("watcher", 70*s, unwritten))),
+		"for ever, because pawl restarted":  all(longer, relist(0, 42*s), killAt(25*s), locked(patch("watcher", 290*s, unwritten))),
 	} {
 		t.Run(name, func(t *testing.T) {
 			if violations := Check(edited(e)); len(violations) != 1 || !violations[0].Breaks(ErrAvailable) {

@@ -29,7 +29,9 @@ func (c *checker) refusesOnlyForCause() {
 		era := slices.Index(c.timelines, op.in)
 		acknowledged := c.settled(op.Replica, era)
 		if era == 0 || born[op.Process] > acknowledged {
-			c.violate(ErrAvailable, "%s; the process has run through no restore", op)
+			if era == 0 || !c.carriedRevision(op.Client, c.Eras[era-1].Last, op.Call) {
+				c.violate(ErrAvailable, "%s; the process has run through no restore", op)
+			}
 			continue
 		}
 		relisted := relistedAt(c.watches[op.Process], acknowledged)
@@ -37,6 +39,17 @@ func (c *checker) refusesOnlyForCause() {
 			c.violate(ErrAvailable, "%s; all its informers had listed again by %s", op, relisted)
 		}
 	}
+}
+
+// carriedRevision reports whether a process has named to its replica a revision that another replica gave its user, and
+// that the lost history had reached too. pawl cannot tell that from a process which holds the lost history.
+func (c *checker) carriedRevision(who history.Client, reached int64, before history.Time) bool {
+	return slices.ContainsFunc(c.Operations, func(named history.Operation) bool {
+		return named.Client == who && named.Call < before && named.Asked > 0 && named.Asked <= reached &&
+			slices.ContainsFunc(c.Operations, func(gave history.Operation) bool {
+				return gave.User == who.User && gave.Replica != who.Replica && gave.Revision == named.Asked && gave.Return < named.Call
+			})
+	})
 }
 
 // viewsKnown returns when the wait for unknown watches ends, after a restore and the restarts of a replica until some time.
