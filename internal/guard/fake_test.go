@@ -156,6 +156,14 @@ func (r *rig) admit(verb rules.Verb, resource schema.GroupVersionResource) (cont
 	return ctx, pass
 }
 
+// link returns one that carries pawl's own credential.
+func (r *rig) link() *upstream.Link {
+	r.t.Helper()
+	over, err := r.config.Pool.All()[0].Link(r.t.Context(), r.client(identity.Own()).Request(nil, ""))
+	must(r.t, err)
+	return over
+}
+
 // store creates or updates an object behind the guard's back.
 func (r *rig) store(resource schema.GroupVersionResource, name string) (meta wire.Meta) {
 	r.change(func() {

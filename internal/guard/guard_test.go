@@ -275,8 +275,7 @@ func TestACheckThatFailsAtOnceIsMadeOnceMore(t *testing.T) {
 		r := newRig(t)
 		r.write(nodes, "a")
 		ctx, admission := r.admit(rules.Write, nodes)
-		over, err := r.config.Pool.All()[0].Link(ctx, r.client(identity.Own()).Request(nil, ""))
-		must(t, err)
+		over := r.link()
 		r.change(func() {
 			r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
 				if strings.HasPrefix(request.URL.Path, "/api/") && r.Status().ChecksFailed < failing {
@@ -304,8 +303,7 @@ func TestAGetThatIsLeftInAQueueIsSentAgainOnlyOnceOvertaken(t *testing.T) {
 		}
 	})
 	// A read over one link is not hedged.
-	over, err := r.config.Pool.All()[0].Link(t.Context(), r.client(identity.Own()).Request(nil, ""))
-	must(t, err)
+	over := r.link()
 	node := ledger.Ref{Key: ledger.Key{Resource: ledger.ResourceOf(nodes.GroupResource()), Name: "a"}, Version: "v1"}
 	answer := make(chan rules.Answer, 1)
 	go func() {

@@ -10,7 +10,6 @@ import (
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
-	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/test/bubble"
 )
@@ -65,8 +64,7 @@ func TestAFenceEndsTheWaitForACheckThatIsLeftInAQueue(t *testing.T) {
 		}
 	})
 	// A read over one link is not hedged.
-	over, err := r.config.Pool.All()[0].Link(t.Context(), r.client(identity.Own()).Request(nil, ""))
-	must(t, err)
+	over := r.link()
 	stuck := r.ask(rules.Task{Kind: rules.Awaited, Domain: ledger.CoreDomain, At: rules.Target{Link: wrap(over)}}, rules.Why{})
 	<-queued
 	if await(t.Context(), stuck.Done(), rules.OwnPatience/4); closed(stuck.Done()) {

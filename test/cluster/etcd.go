@@ -187,6 +187,11 @@ func (e *Etcd) Compact(ctx context.Context) error {
 	return err
 }
 
+// clientOfMember is for calls that must not go to whichever member answers. The caller closes it.
+func clientOfMember(url string) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{Endpoints: []string{url}, Logger: zap.NewNop()})
+}
+
 // MoveLeader hands leadership to another member.
 func (e *Etcd) MoveLeader(ctx context.Context) error {
 	var leader string
@@ -209,7 +214,7 @@ func (e *Etcd) MoveLeader(ctx context.Context) error {
 		return errors.New("moving etcd's leader needs a leader and another running member")
 	}
 	// Only the leader takes this call.
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{leader}, Logger: zap.NewNop()})
+	client, err := clientOfMember(leader)
 	if err != nil {
 		return err
 	}

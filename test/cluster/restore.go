@@ -8,9 +8,6 @@ import (
 	"os"
 	"slices"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-
 	"github.com/pawl-proxy/pawl/test/binaries"
 	"github.com/pawl-proxy/pawl/test/process"
 )
@@ -21,7 +18,7 @@ func (e *Etcd) Snapshot(ctx context.Context) (string, error) {
 	if running < 0 {
 		return "", errors.New("a snapshot needs a running member")
 	}
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.Members[running].URL()}, Logger: zap.NewNop()})
+	client, err := clientOfMember(e.Members[running].URL())
 	if err != nil {
 		return "", err
 	}
