@@ -28,14 +28,13 @@ func (c *checker) refusesOnlyForCause() {
 		}
 		era := slices.Index(c.timelines, op.in)
 		acknowledged := c.settled(op.Replica, era)
-		if era == 0 || born[op.Process] > acknowledged {
-			if era == 0 || !c.carriedRevision(op.Client, c.Eras[era-1].Last, op.Call) {
-				c.violate(ErrAvailable, "%s; the process has run through no restore", op)
-			}
+		isNew := born[op.Process] > acknowledged
+		if era == 0 || isNew && !c.carriedRevision(op.Client, c.Eras[era-1].Last, op.Call) {
+			c.violate(ErrAvailable, "%s; the process has run through no restore", op)
 			continue
 		}
 		relisted := relistedAt(c.watches[op.Process], acknowledged)
-		if op.Verb != history.Delete && op.Call-slack-settleTime > relisted && op.Call-slack > c.viewsKnown(op.Replica, era, op.Return) {
+		if !isNew && op.Verb != history.Delete && op.Call-slack-settleTime > relisted && op.Call-slack > c.viewsKnown(op.Replica, era, op.Return) {
 			c.violate(ErrAvailable, "%s; all its informers had listed again by %s", op, relisted)
 		}
 	}
