@@ -69,8 +69,8 @@ func (m *Machine) pastChecking(d *domain) bool {
 	return d.State >= Fenced || d != m.events && d.followsCore() && m.core.State == Fenced
 }
 
-// settled reports whether a domain is pastChecking, and has no evidence left to weigh.
-func (m *Machine) settled(d *domain) bool { return m.pastChecking(d) && d.State != Contradicted }
+// pastWeighing reports whether a domain is pastChecking, and has no evidence left to weigh.
+func (m *Machine) pastWeighing(d *domain) bool { return m.pastChecking(d) && d.State != Contradicted }
 
 // check adds a check to a job, which fails if storage gives no answer.
 func (m *Machine) check(j *Job, d *domain, task Task, why Why) {

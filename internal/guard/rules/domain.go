@@ -54,7 +54,7 @@ type domain struct {
 	doubts, suspected uint64
 	// announced is set once the Output has told of the present fence.
 	announced bool
-	// unprotected and partly are the reasons for those states.
+	// unprotected is the reason for that state, and partly why its own checks last got no answer.
 	unprotected, partly string
 	// contradiction is what each check looks at while it is Contradicted.
 	contradiction Why

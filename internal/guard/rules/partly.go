@@ -67,7 +67,7 @@ func (m *Machine) tryOwn(j *Job, d *domain, task Task, begun time.Time) {
 		}
 	}
 	switch {
-	case m.settled(d):
+	case m.pastWeighing(d):
 	case d.State == PartlyChecked:
 		enough()
 	case task.Kind == Narrow || j.answered:

@@ -100,7 +100,7 @@ func (m *Machine) Start(task Task, why Why) *Job {
 // FenceWentUp is an input for each job under way. It ends a check that the fence has made needless, so that the requests
 // which wait for it learn of the fence now and not when its slowest read ends.
 func (m *Machine) FenceWentUp(task Task, j *Job) {
-	if task.Kind != PoisonTest && task.Kind != ApartTest && m.settled(m.domain(task.Domain)) {
+	if task.Kind != PoisonTest && task.Kind != ApartTest && m.pastWeighing(m.domain(task.Domain)) {
 		j.end(nil)
 	}
 }
