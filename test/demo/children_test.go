@@ -61,7 +61,8 @@ func (c *childrenCase) start(t *testing.T, s *stage) {
 	pod := newPod(t, s, "default", namespace)
 	flags := []string{"--cache=none"}
 	if c.cached {
-		flags = []string{"--cache=pods"}
+		// This caches one namespace. Among the Pods that other tests leave, a watch of so few would be forwarded.
+		flags = []string{"--cache=auto"}
 	}
 	if c.guarded {
 		flags = append(flags, "--events-first="+pod.User)
