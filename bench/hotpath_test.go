@@ -160,3 +160,5 @@ func BenchmarkCache(b *testing.B) {
 		}
 	}
 }
+
+func (*hot) Stalled(cache.Key) bool { return false }

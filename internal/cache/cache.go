@@ -33,6 +33,8 @@ type Source interface {
 	Get(ctx context.Context, key Key, name, query, accept string) (*Response, error)
 	// Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
 	Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error) error
+	// Stalled reports whether pawl's own requests are already known to get no answer.
+	Stalled(key Key) bool
 }
 
 // A Response is an apiserver's answer. Its Body must be closed.

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -51,7 +52,11 @@ type storage struct {
 	// slow, if set, says how much longer a request takes, and late, if set, is the answer to every list.
 	slow func(query string) time.Duration
 	late []byte
+	// stalled is what Stalled reports.
+	stalled atomic.Bool
 }
+
+func (s *storage) Stalled(Key) bool { return s.stalled.Load() }
 
 func (s *storage) do(change func()) {
 	s.mu.Lock()

@@ -162,11 +162,11 @@ func (c *Collection) wait(ctx context.Context, need Need) (shown *snapshot) {
 			return true
 		}
 		if shown == nil {
-			return c.proving.stalled
+			return c.stalled()
 		}
-		c.want(need.Arrived, !c.proving.stalled)
+		c.want(need.Arrived, !c.stalled())
 		// If even a new proof falls short, storage is below the revision asked for.
-		return c.proving.stalled || shown.proof.Begun.After(need.Arrived)
+		return c.stalled() || shown.proof.Begun.After(need.Arrived)
 	})
 	if !met() {
 		return nil

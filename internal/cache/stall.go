@@ -59,6 +59,10 @@ func (c *Collection) orStall(ctx context.Context, excused func(context.Context) 
 	return err
 }
 
+// stalled reports whether readers should not wait. One that has waited for the guard to find that out must not wait again
+// here. The caller holds mu.
+func (c *Collection) stalled() bool { return c.proving.stalled || c.cache.config.Source.Stalled(c.key) }
+
 func (c *Collection) setStalled(stalled bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,21 +16,25 @@ func TestReadersDoNotWaitForAThrottledCredential(t *testing.T) {
 		"a reference list":  func(r *rig) { r.warm(3) },
 		"a list of one pod": func(r *rig) { r.warm(2 * small) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			inBubble(t, func(t *testing.T, r *rig) {
-				prepare(r)
-				r.do(func() { r.slow = func(string) time.Duration { return queued } })
-				begun := time.Now()
-				for range 10 {
-					r.declines("pods", quorum())
-				}
-				equal(t, stallAfter, time.Since(begun))
+		for known, wait := range map[bool]time.Duration{false: stallAfter, true: 0} {
+			t.Run(fmt.Sprintf("%s, known already: %t", name, known), func(t *testing.T) {
+				inBubble(t, func(t *testing.T, r *rig) {
+					prepare(r)
+					r.stalled.Store(known)
+					r.do(func() { r.slow = func(string) time.Duration { return queued } })
+					begun := time.Now()
+					for range 10 {
+						r.declines("pods", quorum())
+					}
+					equal(t, wait, time.Since(begun))
 
-				r.do(func() { r.slow = nil })
-				time.Sleep(queued)
-				r.isCurrent()
+					r.stalled.Store(false)
+					r.do(func() { r.slow = nil })
+					time.Sleep(queued)
+					r.isCurrent()
+				})
 			})
-		})
+		}
 	}
 }
 

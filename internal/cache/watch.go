@@ -65,7 +65,7 @@ func (c *Collection) Watch(ctx context.Context, req *Request, need Need) *Watch 
 		w.next, w.skip, w.reached = shown.next, shown.complete, shown.revision
 	} else {
 		c.touch()
-		if !c.await(ctx, fillWait, func() bool { return c.store != nil || c.proving.stalled }) || !c.understands(req) {
+		if !c.await(ctx, fillWait, func() bool { return c.store != nil || c.stalled() }) || !c.understands(req) {
 			return nil
 		}
 		w.skip, w.reached = req.from, req.from

@@ -133,3 +133,6 @@ func deliverNext(ctx context.Context, f *feed.Feed, admission *guard.Admission, 
 	}
 	return deliver(event)
 }
+
+// Stalled reports whether the guard has found that pawl's own requests get no answer.
+func (s Source) Stalled(key cache.Key) bool { return s.Guard.PartlyChecked(key.Resource.GroupResource()) }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
@@ -95,4 +97,10 @@ func (g *Guard) warnings(incident ledger.Incident) (warnings []string) {
 		warnings = append(warnings, "the acknowledgement holds for this process, but is not yet stored: "+unstored)
 	}
 	return warnings
+}
+
+// PartlyChecked reports whether pawl's own reads of a resource's storage get no answer, while its callers' do.
+func (g *Guard) PartlyChecked(resource schema.GroupResource) bool {
+	route := g.gates.Load().Of(ledger.ResourceOf(resource))
+	return slices.ContainsFunc(route.Gates(), func(gate *rules.Gate) bool { return gate.State == rules.PartlyChecked })
 }
