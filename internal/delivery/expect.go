@@ -14,8 +14,6 @@ import (
 const (
 	// askAfter is how long an event has to come before an apiserver is asked whether there will be one.
 	askAfter = 5 * time.Millisecond
-	// applyTime is for the client to take an event from its connection into its informer.
-	applyTime = time.Millisecond
 	// maxDeleted bounds the objects of one name whose deletion is remembered during one write.
 	maxDeleted = 16
 )
@@ -81,8 +79,8 @@ func (e *Expectation) Lacks(c Change) bool {
 	return !sent()
 }
 
-// Await waits until the watch has been sent a change, if it must show it. It returns when the client should have applied that.
-func (e *Expectation) Await(ctx context.Context, c Change, late OnLate) (applied time.Time, err error) {
+// Await waits until the watch has been sent a change, if it must show it. It returns when the watch was last sent anything.
+func (e *Expectation) Await(ctx context.Context, c Change, late OnLate) (sent time.Time, err error) {
 	w := e.watch
 	switch shows := w.shows(c); {
 	case shows == no:
@@ -99,7 +97,7 @@ func (e *Expectation) Await(ctx context.Context, c Change, late OnLate) (applied
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.flushedAt.Add(applyTime), err
+	return w.flushedAt, err
 }
 
 // awaitIfShown waits for an event until an apiserver says that there will be none.

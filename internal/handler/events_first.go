@@ -16,6 +16,12 @@ import (
 // eventWait is how long the answer to a write waits for its event.
 const eventWait = 2 * time.Second
 
+// applyTime is how long a client gets to take an event from its connection into its informer. It follows the time that the
+// write took: a machine that is slow at one is slow at the other, and the wait stays in proportion to the write.
+func applyTime(write time.Duration) time.Duration {
+	return min(max(write/2, 500*time.Microsecond), 5*time.Millisecond)
+}
+
 // expectations are the writer's own watches of what it writes.
 type expectations []*delivery.Expectation
 
@@ -52,15 +58,15 @@ func (x *exchange) awaitEvents(all expectations, change *delivery.Change) {
 	}
 	ctx, cancel := context.WithTimeout(x.ctx, eventWait)
 	defer cancel()
-	var applied time.Time
+	var sent time.Time
 	missed := false
 	for _, e := range all {
 		at, err := e.Await(ctx, *change, func(w *delivery.Watch, revision consistency.Revision) { x.h.Feeds.Late(w.Resource, revision) })
-		if missed = missed || err != nil; at.After(applied) {
-			applied = at
+		if missed = missed || err != nil; at.After(sent) {
+			sent = at
 		}
 	}
-	time.Sleep(time.Until(applied))
+	sleepExactly(time.Until(sent.Add(applyTime(began.Sub(x.arrived)))))
 	x.h.Report.Telemetry.RecordWait("events-first", time.Since(began))
 	switch {
 	case x.ctx.Err() != nil: // Nobody gets the answer.
