@@ -79,7 +79,7 @@ func (h *hot) Get(context.Context, cache.Key, string, string, string) (*cache.Re
 	}, nil
 }
 
-func (h *hot) Follow(ctx context.Context, _ cache.Key, _ consistency.Revision, deliver func(wire.Event) error) error {
+func (h *hot) Follow(ctx context.Context, _ cache.Key, _ consistency.Revision, deliver func(wire.Event) error, _ func() bool) error {
 	h.deliver <- deliver
 	<-ctx.Done()
 	return ctx.Err()

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/limits"
 )
 
@@ -45,6 +46,9 @@ type Config struct {
 	Linearizable bool
 	// AuthorizationTTL is how long an access review's verdict lasts. Default: 5s.
 	AuthorizationTTL time.Duration
+	// ProbeInterval is how long a quiet resource that a second watch covers may go without a probe for lag, from 5s to 80s.
+	// Default: 80s.
+	ProbeInterval time.Duration
 
 	// Cache is "auto", "none", or the resources to cache, named as kubectl takes them. Default: auto.
 	Cache []string
@@ -97,6 +101,8 @@ func (c Config) complete() (Config, error) {
 		return c, errors.New("no cluster is configured; set Config.Cluster")
 	case c.AuthorizationTTL < 0 || c.DrainPeriod < 0:
 		return c, fmt.Errorf("the authorization TTL (%s) and the drain period (%s) cannot be negative", c.AuthorizationTTL, c.DrainPeriod)
+	case c.ProbeInterval != 0 && (c.ProbeInterval < feed.ProbeInterval || c.ProbeInterval > feed.MaxRest):
+		return c, fmt.Errorf("--probe-interval is %s; give %s to %.0fs", c.ProbeInterval, feed.ProbeInterval, feed.MaxRest.Seconds())
 	case c.CacheMemory < 0:
 		return c, fmt.Errorf("--cache-memory cannot be negative (%d); use --cache=none for no cache", c.CacheMemory)
 	case c.MaxStaleness < 0:
@@ -111,6 +117,7 @@ func (c Config) complete() (Config, error) {
 	c.GRPCListen = cmp.Or(c.GRPCListen, "127.0.0.1:6445")
 	c.MetricsListen = cmp.Or(c.MetricsListen, "127.0.0.1:6446")
 	c.AuthorizationTTL = cmp.Or(c.AuthorizationTTL, 5*time.Second)
+	c.ProbeInterval = cmp.Or(c.ProbeInterval, feed.MaxRest)
 	c.CacheMemory = cmp.Or(c.CacheMemory, limits.DefaultCache(limits.MemoryLimit()))
 	c.MaxStaleness = cmp.Or(c.MaxStaleness, 5*time.Second)
 	c.DrainPeriod = cmp.Or(c.DrainPeriod, 5*time.Second)

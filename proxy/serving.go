@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/handler"
@@ -54,8 +56,12 @@ func (p *Proxy) wireUpstreams() (err error) {
 	if h.Upstreams, err = upstream.New(options); err != nil {
 		return err
 	}
-	h.Feeds = feed.NewTracker(h.Upstreams, h.Report.FeedMoved)
+	h.Feeds = feed.NewTracker(h.Upstreams, feed.Options{
+		Rest: c.ProbeInterval, OnMove: h.Report.FeedMoved,
+		Domain: func(resource schema.GroupResource) string { return h.Guard.DomainOf(resource) }, // The guard is wired later.
+	})
 	p.background(h.Upstreams.Run)
+	p.background(h.Feeds.Run)
 	return nil
 }
 

@@ -31,8 +31,9 @@ type Source interface {
 	// Get makes a quorum read of a collection or, given a name, of one of its objects. An answer other than success
 	// is an *apiclient.Error.
 	Get(ctx context.Context, key Key, name, query, accept string) (*Response, error)
-	// Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
-	Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error) error
+	// Follow delivers a collection's events after a revision, and bookmarks, until it cannot. They may be late while
+	// unread reports true.
+	Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error, unread func() bool) error
 	// Stalled reports whether pawl's own requests are already known to get no answer.
 	Stalled(key Key) bool
 }
@@ -93,10 +94,11 @@ type Cache struct {
 }
 
 const (
-	idleAfter         = 5 * time.Minute // how long an unread collection is kept
-	referenceInterval = time.Minute     // the least time between routine reference lists
-	bookmarkInterval  = time.Minute     // between a watcher's bookmarks
-	refillPause       = 2 * time.Second // before a collection that ended is filled again
+	idleAfter         = 5 * time.Minute  // how long an unread collection is kept
+	restAfter         = 30 * time.Second // how long pawl spends requests on one
+	referenceInterval = time.Minute      // the least time between routine reference lists
+	bookmarkInterval  = time.Minute      // between a watcher's bookmarks
+	refillPause       = 2 * time.Second  // before a collection that ended is filled again
 	// feedWait is how long readers wait for the feed to deliver what storage is known to hold.
 	feedWait = 250 * time.Millisecond
 	// lostAfter is when an event that has not come counts as lost. A feed has 10 s to get round a lagging apiserver.

@@ -144,6 +144,10 @@ func (c *Collection) unread() time.Duration {
 	return time.Since(c.started) - time.Duration(c.lastRead.Load())
 }
 
+// resting reports whether the collection has gone unread for so long that it only follows its feed. Its next reader
+// needs a proof in any case.
+func (c *Collection) resting() bool { return c.unread() > max(restAfter, c.cache.config.MaxStaleness) }
+
 // notify wakes all that await. The caller holds mu.
 func (c *Collection) notify() {
 	if c.changed != nil {

@@ -191,7 +191,7 @@ func (s *storage) shortWatch(key Key, query string) (frames []byte) {
 	return frames
 }
 
-func (s *storage) Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error) error {
+func (s *storage) Follow(ctx context.Context, key Key, from consistency.Revision, deliver func(wire.Event) error, _ func() bool) error {
 	for next := 0; ; {
 		s.mu.Lock()
 		events, changed := s.log[next:], s.changed

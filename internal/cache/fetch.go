@@ -67,7 +67,7 @@ func (c *Collection) list(ctx context.Context, least consistency.Revision, query
 
 // follow applies the collection's feed, and returns why it ended.
 func (c *Collection) follow(ctx context.Context, from consistency.Revision) error {
-	err := c.cache.config.Source.Follow(ctx, c.key, from, c.apply)
+	err := c.cache.config.Source.Follow(ctx, c.key, from, c.apply, c.resting)
 	if apiclient.Expired(err) {
 		// What no apiserver can give the cache, none can give its watchers.
 		return fmt.Errorf("%w: %w", ErrExpired, err)

@@ -54,6 +54,8 @@ type prover struct {
 
 	referenced    time.Time // when the last whole list ended
 	referenceCost time.Duration
+	// referenceOwed is set if a routine reference list was left out because nobody read. The next proof is one.
+	referenceOwed bool
 	// still is set if storage as a whole had not moved between the last two proofs.
 	still bool
 	// noBookmarksUntil is set when a short watch ended without a bookmark, as before 1.31.
@@ -92,7 +94,9 @@ func (p *prover) run(ctx context.Context) error {
 			if !permanent(p.key, p.named) && p.unread() > idleAfter {
 				return errIdle
 			}
-			if time.Since(p.referenced) > max(referenceInterval, referenceShare*p.referenceCost) {
+			if due := time.Since(p.referenced) > max(referenceInterval, referenceShare*p.referenceCost); due && p.resting() {
+				p.referenceOwed = true
+			} else if due {
 				err = p.attempt(ctx, p.byRoutineReference)
 			}
 		}
@@ -154,6 +158,9 @@ func (p *prover) conclude(proof Proof, err error) {
 
 // prove tries the proofs from the cheapest on.
 func (p *prover) prove(ctx context.Context, urgent bool) (Proof, error) {
+	if p.referenceOwed {
+		return p.byRoutineReference(ctx, urgent)
+	}
 	if proof, ok := p.byWitness(ctx); ok {
 		return proof, nil
 	}
@@ -170,7 +177,9 @@ func (p *prover) byRoutineReference(ctx context.Context, _ bool) (Proof, error) 
 			return Proof{}, err
 		}
 	}
-	return p.byReference(ctx)
+	proof, err := p.byReference(ctx)
+	p.referenceOwed = p.referenceOwed && err != nil
+	return proof, err
 }
 
 // signal wakes the receiver of a channel with room for one.

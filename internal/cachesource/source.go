@@ -89,7 +89,7 @@ func (s Source) Get(ctx context.Context, key cache.Key, name, query, accept stri
 }
 
 // Follow delivers a collection's events after a revision, and bookmarks, until it cannot.
-func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revision, deliver func(wire.Event) error) error {
+func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revision, deliver func(wire.Event) error, unread func() bool) error {
 	ctx, admission, err := s.admit(ctx, rules.Watch, key, "")
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revi
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	slow := time.AfterFunc(openTimeout, func() { cancel(errNotOpened) })
-	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: key.Scope(), Header: req.Header, Credential: req.Credential, Vet: req.Vet}, from)
+	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: key.Scope(), Header: req.Header, Credential: req.Credential, Vet: req.Vet, Unread: unread}, from)
 	slow.Stop()
 	if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
 		_ = refusal.Body.Close()
@@ -135,4 +135,6 @@ func deliverNext(ctx context.Context, f *feed.Feed, admission *guard.Admission, 
 }
 
 // Stalled reports whether the guard has found that pawl's own requests get no answer.
-func (s Source) Stalled(key cache.Key) bool { return s.Guard.PartlyChecked(key.Resource.GroupResource()) }
+func (s Source) Stalled(key cache.Key) bool {
+	return s.Guard.PartlyChecked(key.Resource.GroupResource())
+}

@@ -51,6 +51,7 @@ func (f *proxyFlags) addFlags(cmd *cobra.Command, defaults proxyDefaults) {
 	flags.StringSliceVar(&c.ObserveUsers, "observe-user", nil, "`user` to observe whatever the mode; repeatable")
 	addChoice(cmd, &f.reads, "reads", "", "linearizable makes every read a first read", "session", "linearizable")
 	addDuration(cmd, &c.AuthorizationTTL, "authorization-ttl", 5*time.Second, "how long an access review's verdict lasts")
+	addDuration(cmd, &c.ProbeInterval, "probe-interval", 80*time.Second, "longest time between probes of a quiet resource for lag; 5s finds any within 10s, and costs more requests")
 	addDuration(cmd, &c.DrainPeriod, "drain-period", 5*time.Second, "time over which open watches end at shutdown")
 
 	f.addGuardFlags(cmd)

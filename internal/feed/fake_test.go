@@ -15,10 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 )
 
 // The end-to-end tests use real apiservers. These model the watch cache of one
-// resource, for faults at an exact moment and for minutes that pass at once.
+// resource, for faults at an exact moment and for minutes that pass at once. Other resources are never written.
 
 // A store is etcd. Its lock also guards its apiservers.
 type store struct {
@@ -60,7 +61,10 @@ type apiserver struct {
 	// Streams opened before the latest cut are ended, and those before the latest mute are silent.
 	cuts, mutes int
 
-	requests, streams int
+	// streams are the requests of feeds, and twins those of twins.
+	requests, streams, twins int
+	// others is the watch caches of the other resources. It is nil in that one.
+	others *apiserver
 }
 
 func (a *apiserver) cacheRevision() consistency.Revision {
@@ -68,7 +72,7 @@ func (a *apiserver) cacheRevision() consistency.Revision {
 		return a.held
 	}
 	revision := max(a.start, a.progress)
-	if len(a.history) > 0 {
+	if len(a.history) > 0 && a.others != nil {
 		revision = max(revision, a.history[len(a.history)-1].revision)
 	}
 	return revision
@@ -80,7 +84,9 @@ func (a *apiserver) cut()  { a.edit(func() { a.cuts++ }) }
 func (a *apiserver) mute() { a.edit(func() { a.mutes++ }) }
 
 func (a *apiserver) restart() {
-	a.edit(func() { a.start, a.held, a.refuse, a.cuts = a.revision, 0, nil, a.cuts+1 })
+	for _, cache := range []*apiserver{a, a.others} {
+		a.edit(func() { cache.start, cache.held, cache.refuse, cache.cuts = a.revision, 0, nil, cache.cuts+1 })
+	}
 }
 
 func (a *apiserver) answer(code int, to func(*http.Request) bool) {
@@ -96,11 +102,16 @@ func lists(r *http.Request) bool  { return !r.URL.Query().Has("watch") }
 func (a *apiserver) holds(r *http.Request) []change {
 	_, namespace, narrowed := strings.Cut(strings.TrimSuffix(r.URL.Path, "/pods"), "/namespaces/")
 	cached := a.cacheRevision()
-	return slices.DeleteFunc(slices.Clone(a.history), func(c change) bool { return c.revision > cached || narrowed && c.namespace != namespace })
+	return slices.DeleteFunc(slices.Clone(a.history), func(c change) bool {
+		return a.others == nil || c.revision > cached || narrowed && c.namespace != namespace
+	})
 }
 
 func (a *apiserver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !strings.HasSuffix(r.URL.Path, "/pods") {
+	if a.others != nil && strings.Contains(r.URL.Path, "/others") {
+		a.others.ServeHTTP(w, r)
+		return
+	} else if a.others != nil && !strings.HasSuffix(r.URL.Path, "/pods") {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
@@ -119,9 +130,16 @@ func (a *apiserver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // list gives one item for each event, which is enough to tell two caches apart.
 func (a *apiserver) list(w http.ResponseWriter, r *http.Request) {
-	query := r.URL.Query()
-	if !query.Has("resourceVersion") && !a.old {
-		a.progress = a.revision
+	query, revision := r.URL.Query(), a.cacheRevision()
+	if !query.Has("resourceVersion") {
+		if revision = a.revision; !a.old {
+			a.progress = revision
+		}
+		// From 1.31 a quorum list waits for the cache, and then goes to etcd.
+		for began := time.Now(); !a.old && a.cacheRevision() < revision && time.Since(began) < 3*time.Second; a.mu.Lock() {
+			a.mu.Unlock()
+			time.Sleep(50 * time.Millisecond)
+		}
 	}
 	var items []string
 	if !query.Has("fieldSelector") {
@@ -129,7 +147,7 @@ func (a *apiserver) list(w http.ResponseWriter, r *http.Request) {
 			items = append(items, c.object())
 		}
 	}
-	fmt.Fprintf(w, `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"%d"},"items":[%s]}`, a.cacheRevision(), strings.Join(items, ","))
+	fmt.Fprintf(w, `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"%d"},"items":[%s]}`, revision, strings.Join(items, ","))
 }
 
 func (c change) object() string {
@@ -140,7 +158,10 @@ func (c change) object() string {
 func (a *apiserver) watch(w http.ResponseWriter, r *http.Request) {
 	from, _ := consistency.ParseRevision(r.URL.Query().Get("resourceVersion"))
 	seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
-	if seconds == 0 {
+	twin := seconds == 0 && r.Header.Get("Accept") == apiclient.Metadata
+	if twin {
+		a.twins++
+	} else if seconds == 0 {
 		a.streams++
 	}
 	if from < a.start {
@@ -154,7 +175,7 @@ func (a *apiserver) watch(w http.ResponseWriter, r *http.Request) {
 	cuts, mutes, sent, bookmark := a.cuts, a.mutes, 0, false
 	// A bookmark must be past the events that the watch began with, even those that it filtered out.
 	began := from
-	if len(a.history) > 0 {
+	if len(a.history) > 0 && a.others != nil {
 		began = max(from, min(a.cacheRevision(), a.history[len(a.history)-1].revision))
 	}
 	for cuts == a.cuts {

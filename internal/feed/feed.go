@@ -36,6 +36,8 @@ type Spec struct {
 	Credential identity.Credential
 	// Vet, if set, may refuse a link, as in upstream.Request.
 	Vet func(context.Context, *upstream.Link) error
+	// Unread, if set, reports that for now nobody depends on the feed being live. Nothing is then spent on finding its lag.
+	Unread func() bool
 }
 
 // Request returns a watch of the spec from a revision. A timeout of 0 leaves it to the apiserver.

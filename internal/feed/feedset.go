@@ -28,25 +28,40 @@ func (m member) cleared() consistency.Revision {
 // upstream or, behind a single address, on one link.
 type feedSet []member
 
-func byApiserver(feeds []*Feed, shared bool) []feedSet {
-	type place struct {
-		upstream *upstream.Upstream
-		link     *upstream.Link
+// A place is an apiserver, and the storage that some of its watch caches follow.
+type place struct {
+	upstream *upstream.Upstream
+	link     *upstream.Link // behind a single address
+	domain   string
+}
+
+func (m member) apiserver() place {
+	at := place{upstream: m.stream.Link.Upstream()}
+	if m.group.tracker.pool.Shared() {
+		at.link = m.stream.Link
 	}
+	return at
+}
+
+func byApiserver(feeds []*Feed) []feedSet {
 	sets := map[place]feedSet{}
 	for _, f := range feeds {
 		f.mu.Lock()
 		m, movable := member{f, f.stream}, !f.position.lost && f.stream.ctx.Err() == nil
 		f.mu.Unlock()
-		at := place{upstream: m.stream.Link.Upstream()}
-		if shared {
-			at.link = m.stream.Link
-		}
-		if movable {
+		if at := m.apiserver(); movable {
 			sets[at] = append(sets[at], m)
 		}
 	}
 	return slices.Collect(maps.Values(sets))
+}
+
+func (c feedSet) group() *group { return c[0].group }
+
+func (c feedSet) place() place {
+	at := c[0].apiserver()
+	at.domain = c.group().tracker.Domain(c.group().resource)
+	return at
 }
 
 // lender returns a member whose credential may probe. One that is throttled must not leave the others' feeds unprobed.
@@ -76,6 +91,10 @@ func (c feedSet) heard() (heard consistency.Revision) {
 // needs reports whether some feed could be missing an event up to a revision.
 func (c feedSet) needs(revision consistency.Revision) bool {
 	return slices.ContainsFunc(c, func(m member) bool { return m.cleared() < revision }) && c.heard() < revision
+}
+
+func anyNeeds(sets []feedSet, revision consistency.Revision) bool {
+	return slices.ContainsFunc(sets, func(c feedSet) bool { return c.needs(revision) })
 }
 
 func (c feedSet) clear(revision consistency.Revision) {

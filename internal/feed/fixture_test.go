@@ -60,7 +60,8 @@ func eachWorld(t *testing.T, test func(*world)) {
 
 func newWorld(t *testing.T, urls []string) *world {
 	s := &store{revision: 10, changed: make(chan struct{})}
-	w := &world{T: t, store: s, a: &apiserver{store: s, start: 10}, b: &apiserver{store: s, start: 10}, moves: map[Reason]int{}}
+	start := func() *apiserver { return &apiserver{store: s, start: 10, others: &apiserver{store: s, start: 10}} }
+	w := &world{T: t, store: s, a: start(), b: start(), moves: map[Reason]int{}}
 	w.pinned.Store(true)
 	a, b := w.serve(w.a), w.serve(w.b)
 	var dials atomic.Int32
@@ -77,12 +78,16 @@ func newWorld(t *testing.T, urls []string) *world {
 		Cluster: &rest.Config{Host: urls[0], Dial: dial, Proxy: http.ProxyURL((*url.URL)(nil)), TLSClientConfig: rest.TLSClientConfig{Insecure: true}},
 	})
 	w.must(err)
-	w.tracker = NewTracker(w.pool, func(_ schema.GroupResource, _, _ *upstream.Upstream, reason Reason) {
-		w.movesMu.Lock()
-		defer w.movesMu.Unlock()
-		w.moves[reason]++
+	w.tracker = NewTracker(w.pool, Options{
+		Rest: MaxRest, Domain: func(schema.GroupResource) string { return "core" },
+		OnMove: func(_ schema.GroupResource, _, _ *upstream.Upstream, reason Reason) {
+			w.movesMu.Lock()
+			defer w.movesMu.Unlock()
+			w.moves[reason]++
+		},
 	})
 	go w.pool.Run(t.Context())
+	go w.tracker.Run(t.Context())
 	// A round of probes that has begun ends by itself.
 	t.Cleanup(func() { time.Sleep(liveBound) })
 	synctest.Wait()
@@ -132,7 +137,8 @@ func (w *world) count(of func(*apiserver) int) int {
 	return of(w.a) + of(w.b)
 }
 
-func requests(a *apiserver) int { return a.requests }
+func requests(a *apiserver) int { return a.requests + a.others.requests }
+func twins(a *apiserver) int    { return a.twins }
 func streams(a *apiserver) int  { return a.streams }
 
 // A watcher takes a feed's events, without the bookmarks.

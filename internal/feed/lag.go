@@ -32,8 +32,7 @@ func (g *group) peers(sets []feedSet) []peer {
 	peers, errs := make([]peer, len(links)), make([]error, len(links))
 	var probes sync.WaitGroup
 	for i, link := range links {
-		elsewhere := func(c feedSet) bool { return c[0].stream.Link.Upstream() != link.Upstream() }
-		if g.tracker.pool.Shared() || slices.ContainsFunc(sets, elsewhere) {
+		if g.mayMoveTo(link.Upstream(), sets) {
 			peers[i].link = link
 			probes.Go(func() { peers[i].revision, errs[i] = lender.prober().cacheRevision(link) })
 		}
@@ -48,6 +47,11 @@ func (g *group) peers(sets []feedSet) []peer {
 	return peers
 }
 
+// mayMoveTo reports whether an upstream can lead to another apiserver than some set's.
+func (g *group) mayMoveTo(u *upstream.Upstream, sets []feedSet) bool {
+	return g.tracker.pool.Shared() || slices.ContainsFunc(sets, func(c feedSet) bool { return c[0].stream.Link.Upstream() != u })
+}
+
 // moveLagging moves the feeds whose apiserver is behind. written, if above 0, is an event that traffic has shown, and
 // late one that is overdue.
 //
@@ -58,7 +62,7 @@ func (g *group) moveLagging(ctx context.Context, sets []feedSet, peers []peer, w
 	g.reportLagging(sets, peers)
 	best := bestVetted(sets, peers)
 	behind := slices.DeleteFunc(slices.Clone(sets), func(c feedSet) bool { return !c.needs(max(best.revision, written)) })
-	if all := slices.Concat(behind...); !slices.ContainsFunc(behind, func(c feedSet) bool { return c.needs(written) }) && g.quiet(all, best) {
+	if all := slices.Concat(behind...); !anyNeeds(behind, written) && g.quiet(all, best) {
 		all.clear(best.revision)
 		return
 	}
@@ -73,7 +77,9 @@ func (g *group) moveLagging(ctx context.Context, sets []feedSet, peers []peer, w
 	}
 	probes.Wait()
 	for _, revision := range missed {
-		g.missed = max(g.missed, revision)
+		if revision > 0 {
+			g.missed, g.lagged = max(g.missed, revision), g.tracker.now()
+		}
 	}
 }
 
@@ -82,6 +88,7 @@ func (g *group) reportLagging(sets []feedSet, peers []peer) {
 	for _, p := range peers {
 		if p.revision < g.missed {
 			p.link.Lagging(g.resource, time.Now())
+			g.lagged = g.tracker.now()
 		}
 	}
 	lacking := len(peers) > 0 && peers[0].revision < g.missed
@@ -98,7 +105,7 @@ func (g *group) reportLagging(sets []feedSet, peers []peer) {
 // next round would not do: behind a single address that has other links, whose checks start from nothing.
 func bestVetted(sets []feedSet, peers []peer) peer {
 	peers = slices.Clone(peers)
-	for began := time.Now(); len(peers) > 0 && time.Since(began) < probeInterval; peers = peers[1:] {
+	for began := time.Now(); len(peers) > 0 && time.Since(began) < ProbeInterval; peers = peers[1:] {
 		p := peers[0]
 		i := slices.IndexFunc(sets, func(c feedSet) bool { return c.needs(p.revision) })
 		if i < 0 {

@@ -173,9 +173,9 @@ func TestProbesDoNotGrowWithTheNumberOfIdleFeeds(t *testing.T) {
 				if w.elsewhere(); progress {
 					w.edit(func() { w.a.progress, w.b.progress = w.revision-1, w.revision })
 				}
-				time.Sleep(probeInterval)
+				time.Sleep(ProbeInterval)
 			}
-			if probes := w.count(requests) - feeds; probes > 5*rounds || w.count(streams) != feeds {
+			if probes := w.count(requests) - feeds - w.count(twins); probes > 5*rounds || w.count(streams) != feeds {
 				w.Errorf("%d rounds took %d probes and %d streams (progress: %t)", rounds, probes, w.count(streams), progress)
 			}
 		})
@@ -238,7 +238,7 @@ func TestAThrottledCredentialLeavesNoOtherFeedUnprobed(t *testing.T) {
 		for _, a := range []*apiserver{w.a, w.b} {
 			a.answer(http.StatusTooManyRequests, func(r *http.Request) bool { return r.Header.Get("Authorization") == "" })
 		}
-		time.Sleep(probeInterval)
+		time.Sleep(ProbeInterval)
 		w.a.hold()
 		r.expect(liveBound, w.touch("n"))
 	})

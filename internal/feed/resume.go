@@ -92,7 +92,7 @@ func (f *Feed) resume(cause error) error {
 		return err
 	}
 	if fresh && s.ending == nil {
-		f.group.tracker.onMove(f.group.resource, s.left.Upstream(), f.stream.Link.Upstream(), s.reason)
+		f.group.tracker.OnMove(f.group.resource, s.left.Upstream(), f.stream.Link.Upstream(), s.reason)
 	}
 	return nil
 }

@@ -40,7 +40,7 @@ func (g *group) revisionToMove(all feedSet, peers []peer) consistency.Revision {
 	}
 	newest := peers[0].revision
 	all = slices.DeleteFunc(all, func(m member) bool { return !m.seeking(newest) })
-	if len(all) == 0 || !g.tracker.mayAskForHistory() {
+	if len(all) == 0 || !g.tracker.restarted() && !g.tracker.historyProbes.Allow() {
 		return 0
 	}
 	last := slices.MinFunc(all, func(a, b member) int { return cmp.Compare(a.settled(), b.settled()) })
@@ -56,7 +56,7 @@ func (g *group) revisionToMove(all feedSet, peers []peer) consistency.Revision {
 	if watches.Wait(); !lost.Load() {
 		return 0
 	}
-	g.tracker.historyLost.Store(int64(g.tracker.now()))
+	g.tracker.noteRestart()
 	return newest
 }
 

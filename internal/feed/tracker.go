@@ -3,7 +3,6 @@ package feed
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,62 +17,76 @@ import (
 )
 
 const (
-	// probeInterval, the probes of a round and a move must fit well inside 10 s. It sets what idle watches cost.
-	probeInterval = 5 * time.Second
-	// probeStep groups the rounds of several resources. Waking an idle apiserver costs more than a probe does.
-	probeStep = probeInterval / 4
-	// hurriedPause separates the rounds that late events bring forward.
-	hurriedPause = 500 * time.Millisecond
+	// ProbeInterval separates the rounds of a resource that does not rest. It, the probes of a round and a move must fit
+	// well inside 10 s.
+	ProbeInterval = 5 * time.Second
+	// MaxRest leaves, of the 90 s in which a stall must be found, one ProbeInterval and a round.
+	MaxRest = 80 * time.Second
 	// maxSideWatches bounds the side watches that are open at once.
 	maxSideWatches = 256
 	// historyProbesPerSecond is for all resources together: a restart shows in any of them.
 	historyProbesPerSecond = 1
 )
 
-// OnMove is told of each change of a feed's stream. It must not block.
-type OnMove func(resource schema.GroupResource, from, to *upstream.Upstream, reason Reason)
+// Options configure a Tracker.
+type Options struct {
+	// Rest is how long a quiet resource may go without a probe, from ProbeInterval to MaxRest.
+	Rest time.Duration
+	// Domain names a resource's storage. The watch caches of one apiserver that share it also lag together.
+	Domain func(schema.GroupResource) string
+	// OnMove is told of each change of a feed's stream. It must not block.
+	OnMove func(resource schema.GroupResource, from, to *upstream.Upstream, reason Reason)
+}
 
-// A Tracker opens feeds and keeps them live. A stalled watch looks like an idle
-// one, so it probes each watched resource, however many feeds that has.
+// A Tracker opens feeds and keeps them live. A stalled watch looks like an idle one, so each watched resource, however
+// many feeds it has, is either probed in rounds (group.go, lag.go) or rests while a twin watches it (twin.go, rest.go).
 type Tracker struct {
+	Options
 	pool        *upstream.Pool
-	onMove      OnMove
 	began       time.Time
 	sideWatches *upstream.FairQueue[identity.Key]
 
 	historyProbes *rate.Limiter
 	historyLost   atomic.Int64 // when a peer was last found to lack a feed's history
+	sampled       atomic.Pointer[map[place]*sampled]
+
+	life    context.Context // Groups are started by requests, and outlive them.
+	stop    context.CancelFunc
+	running sync.WaitGroup
 
 	mu     sync.Mutex
 	groups map[schema.GroupResource]*group
 }
 
-// A group is the feeds of one resource. Its goroutine ends with its last feed.
-type group struct {
-	tracker  *Tracker
-	resource schema.GroupResource
-	stop     context.CancelFunc
-	hurry    chan struct{}
-
-	unnamespaced atomic.Bool  // the resource has no namespaces
-	narrowUntil  atomic.Int64 // before then, pawl's own credential is not tried again
-	// keptWaiting is the latest credential whose probe was throttled or got no answer.
-	keptWaiting atomic.Pointer[identity.Key]
-	// missed is the latest event that an apiserver was found to lack. It belongs to the goroutine.
-	missed consistency.Revision
-
-	// Guarded by the tracker's lock.
-	feeds   map[*Feed]struct{}
-	written consistency.Revision // the latest event that traffic has shown since the last round
-	late    consistency.Revision // the same, of those that a client has waited for in vain
-}
-
-// NewTracker returns a Tracker.
-func NewTracker(pool *upstream.Pool, onMove OnMove) *Tracker {
-	return &Tracker{
-		pool: pool, onMove: onMove, began: time.Now(), groups: map[schema.GroupResource]*group{},
+// NewTracker returns a Tracker, which must be Run.
+func NewTracker(pool *upstream.Pool, options Options) *Tracker {
+	t := &Tracker{
+		Options: options, pool: pool, began: time.Now(), groups: map[schema.GroupResource]*group{},
 		sideWatches: upstream.NewFairQueue[identity.Key](maxSideWatches), historyProbes: rate.NewLimiter(historyProbesPerSecond, 3),
 	}
+	t.life, t.stop = context.WithCancel(context.Background())
+	t.sampled.Store(&map[place]*sampled{})
+	return t
+}
+
+// Run looks after the resources that rest, until ctx ends.
+func (t *Tracker) Run(ctx context.Context) {
+	samples, turns := time.NewTicker(sampleInterval), time.NewTicker(ProbeInterval)
+	defer samples.Stop()
+	defer turns.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-samples.C:
+			t.sample()
+		case <-turns.C:
+			t.wakeLongestResting()
+		}
+	}
+	t.mu.Lock()
+	t.stop()
+	t.mu.Unlock()
+	t.running.Wait()
 }
 
 // Saw records that an object of a resource was written at a revision. A watch
@@ -93,10 +106,7 @@ func (t *Tracker) Late(resource schema.GroupResource, revision consistency.Revis
 	defer t.mu.Unlock()
 	if g := t.groups[resource]; g != nil {
 		g.written, g.late = max(g.written, revision), max(g.late, revision)
-		select {
-		case g.hurry <- struct{}{}:
-		default:
-		}
+		signal(g.hurry)
 	}
 }
 
@@ -105,10 +115,11 @@ func (t *Tracker) add(f *Feed) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if f.group = t.groups[resource]; f.group == nil {
-		ctx, stop := context.WithCancel(context.Background())
-		f.group = &group{tracker: t, resource: resource, stop: stop, hurry: make(chan struct{}, 1), feeds: map[*Feed]struct{}{}}
-		t.groups[resource] = f.group
-		go f.group.run(ctx)
+		g := newGroup(t, resource)
+		f.group, t.groups[resource] = g, g
+		if t.life.Err() == nil {
+			t.running.Go(func() { g.run(t.life) })
+		}
 	}
 	f.group.feeds[f] = struct{}{}
 }
@@ -116,51 +127,39 @@ func (t *Tracker) add(f *Feed) {
 func (t *Tracker) remove(f *Feed) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g := f.group
-	if delete(g.feeds, f); len(g.feeds) == 0 && t.groups[g.resource] == g {
-		g.stop()
+	delete(f.group.feeds, f)
+}
+
+// removeIfEmpty ends a group that has no feed. It is not ended with its last feed, because a client whose watch has
+// timed out is back in a moment.
+func (t *Tracker) removeIfEmpty(g *group) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(g.feeds) == 0 {
 		delete(t.groups, g.resource)
 	}
+	return len(g.feeds) == 0
 }
 
-func (g *group) run(ctx context.Context) {
-	// Resources that are first watched together must not all be probed together for ever.
-	next := g.tracker.now() + probeInterval - rand.N(probeInterval/2) //nolint:gosec // Jitter.
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(max(next.Truncate(probeStep)-g.tracker.now(), probeInterval/6-hurriedPause)):
-		case <-g.hurry:
+func (t *Tracker) allGroups() []*group {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.groups))
+}
+
+// restarted reports whether an apiserver was lately found to lack a feed's history. Every resource then looks for itself.
+func (t *Tracker) restarted() bool { return t.lately(time.Duration(t.historyLost.Load())) }
+
+// lately reports whether a time, which may be 0 for never, is within the last two rounds.
+func (t *Tracker) lately(at time.Duration) bool { return at > 0 && t.now()-at < 2*ProbeInterval }
+
+func (t *Tracker) noteRestart() {
+	known := t.restarted()
+	if t.historyLost.Store(int64(t.now())); !known {
+		for _, g := range t.allGroups() {
+			g.wakeIfResting()
 		}
-		next = g.tracker.now() + probeInterval
-		g.round(ctx)
-		sleep(ctx, hurriedPause)
 	}
-}
-
-// round probes once.
-func (g *group) round(ctx context.Context) {
-	g.tracker.mu.Lock()
-	feeds, written, late := slices.Collect(maps.Keys(g.feeds)), g.written, g.late
-	g.written, g.late = 0, 0
-	g.tracker.mu.Unlock()
-
-	sets := byApiserver(feeds, g.tracker.pool.Shared())
-	peers := g.peers(sets)
-	var work sync.WaitGroup
-	work.Go(func() { g.moveLagging(ctx, sets, peers, written, late) })
-	needed := g.revisionToMove(slices.Concat(sets...), peers)
-	for _, c := range sets {
-		work.Go(func() { c.startSideWatches(needed) })
-	}
-	work.Wait()
-}
-
-// mayAskForHistory lets every resource ask once one has found an apiserver restarted.
-func (t *Tracker) mayAskForHistory() bool {
-	lost := time.Duration(t.historyLost.Load())
-	return lost > 0 && t.now()-lost < 2*probeInterval || t.historyProbes.Allow()
 }
 
 // retire gives up a link that lacks history which another has. Behind a single
@@ -181,5 +180,13 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		return true
 	case <-ctx.Done():
 		return false
+	}
+}
+
+// signal wakes the receiver of a channel with room for one.
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
 }

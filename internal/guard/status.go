@@ -104,3 +104,11 @@ func (g *Guard) PartlyChecked(resource schema.GroupResource) bool {
 	route := g.gates.Load().Of(ledger.ResourceOf(resource))
 	return slices.ContainsFunc(route.Gates(), func(gate *rules.Gate) bool { return gate.State == rules.PartlyChecked })
 }
+
+// DomainOf names the domain that holds a resource's records, or its group while nothing of that has been seen.
+func (g *Guard) DomainOf(resource schema.GroupResource) string {
+	if home := g.gates.Load().Of(ledger.ResourceOf(resource)).Home; home != nil {
+		return home.Name
+	}
+	return resource.Group
+}

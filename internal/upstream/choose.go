@@ -33,6 +33,18 @@ func (u *Upstream) Link(ctx context.Context, req *Request) (*Link, error) {
 	return link, nil
 }
 
+// Ask sends a request to this upstream and no other, once, without Vet.
+func (u *Upstream) Ask(ctx context.Context, req *Request) (*Response, error) {
+	link, err := u.reserve(ctx, req, nil)
+	if err != nil {
+		return nil, err
+	}
+	return link.send(ctx, req)
+}
+
+// HTTP1 reports whether the latest link is a bundle, on which each open request takes a connection.
+func (u *Upstream) HTTP1() bool { return u.http1.Load() }
+
 // DialPrivate makes a link, fit for req, that the pool gives to nobody else. The caller must call done.
 func (u *Upstream) DialPrivate(ctx context.Context, req *Request) (link *Link, done func(), err error) {
 	if link, err = u.connect(ctx, classOf(req)); err != nil {

@@ -27,6 +27,11 @@ type Scope struct {
 	Name string
 }
 
+// Covers reports whether a scope has every object of another, of the same resource.
+func (s Scope) Covers(other Scope) bool {
+	return (s.Namespace == "" || s.Namespace == other.Namespace) && (s.Name == "" || s.Name == other.Name)
+}
+
 // GroupPath returns the URL path of a resource's API group and version.
 func GroupPath(resource schema.GroupVersionResource) string {
 	if resource.Group == "" {

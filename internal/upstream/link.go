@@ -42,10 +42,11 @@ type class struct {
 	own    bool // its connections hold pawl's certificate
 	proven bool
 	urgent bool
+	twin   bool
 }
 
 func classOf(req *Request) class {
-	return class{own: req.Credential.IsOwn(), proven: req.Credential.Proven(), urgent: req.Urgent}
+	return class{own: req.Credential.IsOwn(), proven: req.Credential.Proven(), urgent: req.Urgent, twin: req.Twin}
 }
 
 // A Link is one connection to an upstream or, over HTTP/1.1, a bundle of them. Behind a balancer it is the only

@@ -37,6 +37,8 @@ type Request struct {
 	Urgent bool
 	// LongLived requests leave room on their connection for probes and reads.
 	LongLived bool
+	// Twin requests have connections of their own, which behind a balancer may lead to another apiserver.
+	Twin bool
 
 	// Vet, if set, is asked before a link is used. An error sends the request to another link.
 	Vet func(context.Context, *Link) error
