@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,5 +93,34 @@ func TestAPluginThatHangsLeavesPawlHealthyAndCallersServed(t *testing.T) {
 		req := newRequest(http.MethodGet)
 		req.Credential = identity.Credential{}
 		expectAnswer(t, "")(p.Read(t.Context(), req))
+	})
+}
+
+func TestAnsweredRequestsStandForMostHealthChecks(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		var asked atomic.Int32
+		var lost atomic.Bool
+		p := inMemory(t, rest.Config{BearerToken: "own"}, func(w http.ResponseWriter, r *http.Request, _ int) {
+			if r.URL.Path == readyz.Path {
+				asked.Add(1)
+			}
+			if lost.Load() {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+		}, "https://balancer")
+		go p.Run(t.Context())
+		req := newRequest(http.MethodPost)
+		req.Stored = true
+		for range 60 {
+			expectAnswer(t, "")(p.Write(t.Context(), req))
+			time.Sleep(time.Second)
+		}
+		if n := asked.Load(); n > 10 || !p.Healthy() {
+			t.Errorf("%d health checks in a minute; healthy: %t", n, p.Healthy())
+		}
+		lost.Store(true)
+		if time.Sleep(4 * healthInterval); p.Healthy() {
+			t.Error("it is still healthy")
+		}
 	})
 }

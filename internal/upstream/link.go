@@ -117,6 +117,9 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	if req.showsHealth() && resp.StatusCode < http.StatusMultipleChoices {
+		l.upstream.answered.Store(sent.UnixNano())
+	}
 	limits.Metered(ctx, resp)
 	answer := &Response{Response: resp, Link: l, Sent: sent, turnedAway: l.turnsAway(resp)}
 	if req.Peek > 0 {

@@ -19,6 +19,8 @@ import (
 const (
 	healthInterval = time.Second
 	healthTimeout  = 3 * time.Second
+	// longestUnasked is how long answered requests can stand for /readyz, which also says when nothing fails yet.
+	longestUnasked = 10 * time.Second
 	// secondLookTimeout bounds what is asked after a /readyz has failed.
 	secondLookTimeout = 2 * time.Second
 	// trafficMemory is how long callers' requests speak for an upstream when pawl's own credential cannot.
@@ -42,7 +44,13 @@ type look struct {
 // monitor checks the upstream until ctx ends.
 func (u *Upstream) monitor(ctx context.Context) {
 	var last *Link
+	var asked time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		defer u.closeUnused(false)
+		if time.Since(asked) < longestUnasked && u.evidentlyServes() {
+			return
+		}
+		asked = time.Now()
 		ready, serves := u.check(ctx)
 		if ctx.Err() != nil {
 			return
@@ -52,8 +60,18 @@ func (u *Upstream) monitor(ctx context.Context) {
 			u.learnVersion(ctx, ready.link)
 			last = ready.link
 		}
-		u.closeUnused(false)
 	}, healthInterval)
+}
+
+// showsHealth reports whether a request needs storage, as the urgent reads of checks and Leases do.
+func (r *Request) showsHealth() bool {
+	return r.Stored || r.Urgent && r.Method == "" && r.URL != readyz
+}
+
+// evidentlyServes reports whether a single address has just answered such a request. Among named upstreams /readyz is
+// still needed, to steer requests away from one that is about to stop.
+func (u *Upstream) evidentlyServes() bool {
+	return u.pool.shared && u.latestHealth().ready && time.Since(time.Unix(0, u.answered.Load())) < 3*healthInterval/2
 }
 
 // check asks for /readyz and, if that fails, whether requests do. It counts a refusal as ready: the apiserver answers,

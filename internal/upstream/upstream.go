@@ -31,6 +31,8 @@ type Upstream struct {
 	http1 atomic.Bool // the latest link is a bundle
 	// When a caller's request for storage was last served, and when one last failed.
 	served, failed atomic.Pointer[time.Time]
+	// answered is when the latest request that showsHealth and succeeded was sent, in Unix nanoseconds.
+	answered atomic.Int64
 
 	mu      sync.Mutex
 	links   []*Link
