@@ -37,8 +37,8 @@ const (
 // newHandler returns a handler with the parts that need no others.
 func newHandler(c Config) *handler.Handler {
 	return &handler.Handler{
-		Sessions: session.NewTable(maxIdleSessions), Lists: upstream.NewListLimit(maxListsPerResource, maxLists),
-		Report: report.New(c.Log), Observing: handler.NewObserving(), Linearizable: c.Linearizable, OneProcess: c.OneProcess, Log: c.Log,
+		Sessions: session.NewTable(maxIdleSessions),
+		Report:   report.New(c.Log), Observing: handler.NewObserving(), Linearizable: c.Linearizable, OneProcess: c.OneProcess, Log: c.Log,
 	}
 }
 
@@ -56,6 +56,7 @@ func (p *Proxy) wireUpstreams() (err error) {
 	if h.Upstreams, err = upstream.New(options); err != nil {
 		return err
 	}
+	h.Lists = upstream.NewListLimit(maxListsPerResource, maxLists, h.Upstreams.ListsFromCache)
 	h.Feeds = feed.NewTracker(h.Upstreams, feed.Options{
 		Rest: c.ProbeInterval, OnMove: h.Report.FeedMoved,
 		Domain: func(resource schema.GroupResource) string { return h.Guard.DomainOf(resource) }, // The guard is wired later.

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/test/bubble"
 )
@@ -47,7 +49,7 @@ func TestNoCrowdOfListsDelaysAnotherUser(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble.Test(t, func(t *testing.T) {
-				limit := NewListLimit(8, 64)
+				limit := NewListLimit(8, 64, fromEtcd)
 				var crowd sync.WaitGroup
 				for i := range 4500 {
 					crowd.Go(func() {
@@ -73,7 +75,7 @@ func TestNoCrowdOfListsDelaysAnotherUser(t *testing.T) {
 
 func TestAStuckResourceKeepsToItsCapAndHoldsUpNoOther(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		limit := NewListLimit(4, 64)
+		limit := NewListLimit(4, 64, fromEtcd)
 		var stuck sync.WaitGroup
 		defer stuck.Wait()
 		for i := range 5 { // The cap, and its spare.
@@ -96,7 +98,7 @@ func TestAStuckResourceKeepsToItsCapAndHoldsUpNoOther(t *testing.T) {
 
 func TestStuckTrialsHoldUpOnlyTheSameUsersTrialsOfTheSameResource(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		limit := NewListLimit(4, 64)
+		limit := NewListLimit(4, 64, fromEtcd)
 		try := func(user string, scope Scope) error {
 			_, err := limit.AcquireTrial(t.Context(), user, scope.Resource.GroupResource())
 			return err
@@ -115,4 +117,35 @@ func TestStuckTrialsHoldUpOnlyTheSameUsersTrialsOfTheSameResource(t *testing.T) 
 			t.Error(err)
 		}
 	})
+}
+
+func fromEtcd(schema.GroupResource) bool { return false }
+
+func TestOnlyListsThatScanEtcdAreHeldToTheSmallCaps(t *testing.T) {
+	const lists, tick = 256, 100 * time.Millisecond
+	resource := func(i int) schema.GroupVersionResource { return schema.GroupVersionResource{Resource: fmt.Sprint(i)} }
+	for name, test := range map[string]struct {
+		scope           func(i int) Scope
+		etcd, fromCache time.Duration
+	}{
+		"namespaces": {func(i int) Scope { return Scope{Namespace: fmt.Sprint(i)} }, 32 * tick, 2 * tick},
+		"resources":  {func(i int) Scope { return Scope{Resource: resource(i)} }, 4 * tick, tick},
+		"selectors":  {func(int) Scope { return Scope{} }, 32 * tick, 32 * tick},
+	} {
+		for fromCache, want := range map[bool]time.Duration{false: test.etcd, true: test.fromCache} {
+			bubble.Test(t, func(t *testing.T) {
+				limit, began := NewListLimit(8, 64, func(schema.GroupResource) bool { return fromCache }), time.Now()
+				var crowd errgroup.Group
+				for i := range lists {
+					crowd.Go(func() error {
+						_, err := listFor(t.Context(), limit, "user", test.scope(i), tick)
+						return err
+					})
+				}
+				if err := crowd.Wait(); err != nil || time.Since(began) != want {
+					t.Errorf("%s, from the cache: %t: took %s, want %s; %v", name, fromCache, time.Since(began), want, err)
+				}
+			})
+		}
+	}
 }

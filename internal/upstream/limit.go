@@ -15,6 +15,8 @@ const (
 	// maxLookups is the cap, for each resource, on lists of one name in one namespace. Each costs etcd what a get does,
 	// and then mostly waits for a progress tick. Trial watches have the same cap.
 	maxLookups = 64
+	// maxCached is the same for lists of one namespace from a watch cache. Each waits 100 ms for that tick.
+	maxCached = 128
 )
 
 var errQueueWait = apierrors.NewTooManyRequests("pawl: the request has waited a minute behind others for a quorum read; try again later", 1)
@@ -25,6 +27,8 @@ var errQueueWait = apierrors.NewTooManyRequests("pawl: the request has waited a 
 type ListLimit struct {
 	each int
 	all  *FairQueue[string]
+	// fromCache reports whether the apiservers answer a resource's quorum lists from their watch caches.
+	fromCache func(schema.GroupResource) bool
 
 	mu     sync.Mutex
 	queues map[queueKey]*queue // only those in use
@@ -39,16 +43,35 @@ type queueKey struct {
 type work int
 
 const (
-	scan work = iota
+	scan work = iota // of etcd, which alone also counts toward the cap on all resources
 	lookup
+	cachedNamespace
+	cachedWhole
 	trial
 )
 
-func keyOf(scope Scope) queueKey {
-	if scope.Namespace != "" && scope.Name != "" {
-		return queueKey{scope.Resource.GroupResource(), lookup}
+func (l *ListLimit) keyOf(scope Scope) queueKey {
+	switch resource := scope.Resource.GroupResource(); {
+	case scope.Namespace != "" && scope.Name != "":
+		return queueKey{resource, lookup}
+	case !l.fromCache(resource):
+		return queueKey{resource, scan}
+	case scope.Namespace != "":
+		return queueKey{resource, cachedNamespace}
+	default:
+		return queueKey{resource, cachedWhole}
 	}
-	return queueKey{scope.Resource.GroupResource(), scan}
+}
+
+func (l *ListLimit) turns(w work) int {
+	switch w {
+	case scan, cachedWhole:
+		return l.each
+	case cachedNamespace:
+		return maxCached
+	default:
+		return maxLookups
+	}
 }
 
 type queue struct {
@@ -57,16 +80,16 @@ type queue struct {
 }
 
 // NewListLimit returns a limit of so many lists for each resource, and in all.
-func NewListLimit(each, all int) *ListLimit {
-	return &ListLimit{each: each, all: NewFairQueue[string](all), queues: map[queueKey]*queue{}}
+func NewListLimit(each, all int, fromCache func(schema.GroupResource) bool) *ListLimit {
+	return &ListLimit{each: each, all: NewFairQueue[string](all), fromCache: fromCache, queues: map[queueKey]*queue{}}
 }
 
 // Acquire waits for a user's turn to list a scope.
 func (l *ListLimit) Acquire(ctx context.Context, user string, scope Scope) (release func(), err error) {
-	return l.acquire(ctx, user, keyOf(scope))
+	return l.acquire(ctx, user, l.keyOf(scope))
 }
 
-// AcquireTrial waits for a user's turn to send the trial watch that goes before an opening's list.
+// AcquireTrial waits for a user's turn to send a trial watch.
 func (l *ListLimit) AcquireTrial(ctx context.Context, user string, resource schema.GroupResource) (release func(), err error) {
 	return l.acquire(ctx, user, queueKey{resource, trial})
 }
@@ -101,8 +124,9 @@ func (l *ListLimit) acquire(ctx context.Context, user string, key queueKey) (rel
 
 // Waits reports whether a user's list of a scope would queue behind others of the same user.
 func (l *ListLimit) Waits(user string, scope Scope) bool {
+	key := l.keyOf(scope)
 	l.mu.Lock()
-	q := l.queues[keyOf(scope)]
+	q := l.queues[key]
 	l.mu.Unlock()
 	return q != nil && q.Waits(user) || l.all.Waits(user)
 }
@@ -112,11 +136,7 @@ func (l *ListLimit) join(key queueKey) *queue {
 	defer l.mu.Unlock()
 	q := l.queues[key]
 	if q == nil {
-		turns := l.each
-		if key.work != scan {
-			turns = maxLookups
-		}
-		q = &queue{FairQueue: NewFairQueue[string](turns)}
+		q = &queue{FairQueue: NewFairQueue[string](l.turns(key.work))}
 		l.queues[key] = q
 	}
 	q.lists++

@@ -20,6 +20,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
@@ -120,6 +121,20 @@ func (p *Pool) Status() []Status {
 // Healthy reports whether any upstream is healthy.
 func (p *Pool) Healthy() bool {
 	return slices.ContainsFunc(p.upstreams, func(u *Upstream) bool { return u.latestHealth().healthy() })
+}
+
+// ListsFromCache reports whether every upstream that has told its version is of Kubernetes 1.31 or later, and so answers
+// a resource's quorum lists from its watch cache. Events have none.
+func (p *Pool) ListsFromCache(resource schema.GroupResource) bool {
+	var known bool
+	for _, u := range p.upstreams {
+		if v, err := utilversion.ParseGeneric(u.latestHealth().version); err == nil {
+			if known = true; v.LessThan(utilversion.MajorMinor(1, 31)) {
+				return false
+			}
+		}
+	}
+	return known && resource.Resource != "events"
 }
 
 // Shared reports whether there is a single address, behind which two links may lead to different apiservers.
