@@ -159,7 +159,7 @@ func (f *Feed) Next() (wire.Event, error) {
 	}
 }
 
-// Close ends the feed.
+// Close ends the feed. It may be called again.
 func (f *Feed) Close() {
 	f.cancel()
 	f.stream.close()

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/feed"
 	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
@@ -26,10 +27,6 @@ var errNotContinued = apierrors.NewResourceExpired("pawl: the watch could not be
 // as ADDED events, then a feed from that list's revision. It works alike on
 // every version, and leaves the feed a position that it can resume from.
 func (x *exchange) watchFromQuorum() error {
-	accepted, err := x.tryWatch()
-	if accepted == nil {
-		return err
-	}
 	x.upgrade()
 	resp, err := x.fetch(x.openingRequest())
 	if err != nil {
@@ -37,10 +34,30 @@ func (x *exchange) watchFromQuorum() error {
 	}
 	defer resp.Body.Close()
 	// The watch can be refused with a Status only before its list is read, so the guard has the revision at once.
-	revision, err := resp.ListRevision()
-	if err == nil {
+	revision, revisionErr := resp.ListRevision()
+	if revisionErr == nil {
 		x.note(fact{kind: storageAt, revision: revision})
 	}
+
+	// The right to list is not the right to watch. After a short list the feed shows that right. A long one has a
+	// trial, so that no events pile up while it is sent.
+	var f *feed.Feed
+	if resp.Whole && revision > 0 {
+		f = x.openFeed(revision)
+	}
+	var header http.Header
+	if f != nil {
+		defer f.Close()
+		header = f.Header
+	} else if trial, err := x.sendTrial(); err != nil {
+		return err
+	} else if header = acceptedWith(trial); header == nil {
+		_ = resp.Body.Close()
+		x.quorum, x.outcome.Served = false, report.Forwarded
+		return x.afterRefusedTrial(trial)
+	}
+	encoding := wire.EncodingOf(header.Get("Content-Type"))
+
 	if err := x.recordStatus(resp); err != nil {
 		return err
 	}
@@ -49,13 +66,16 @@ func (x *exchange) watchFromQuorum() error {
 		return x.watchUnprotected(noListRight)
 	case code != http.StatusOK:
 		return x.relay(resp)
-	case !resp.Readable(), resp.Encoding() != accepted.Encoding():
+	case !resp.Readable(), resp.Encoding() != encoding:
+		if f != nil {
+			f.Close()
+		}
 		return x.watchUnprotected(unreadableMediaType)
-	case resp.Whole && revision == 0, err == nil && revision == 0:
+	case resp.Whole && revision == 0, revisionErr == nil && revision == 0:
 		return x.watchUnprotected(opaqueRevision)
 	}
-	return x.stream(accepted.Header, accepted.Encoding(), func(w *watcher) error {
-		if err == nil && revision < x.options.asked {
+	return x.stream(header, encoding, func(w *watcher) error {
+		if revisionErr == nil && revision < x.options.asked {
 			return x.tooLarge(revision)
 		}
 		from, err := w.sendOpening(resp)
@@ -63,42 +83,56 @@ func (x *exchange) watchFromQuorum() error {
 			return apierrors.NewResourceExpired("pawl: the watch broke off during its opening events; list again: " + err.Error())
 		}
 		_ = resp.Body.Close()
-		resp.Head = nil // an idle watch must not keep it
-		return w.follow(from, errNotContinued)
+		if resp.Head = nil; f == nil { // An idle watch must not keep the head.
+			return w.follow(from, errNotContinued)
+		}
+		w.opened(from)
+		return w.deliver(f)
 	})
 }
 
-// tryWatch asks an apiserver whether it would serve the watch, and with which
-// headers: the right to list is not the right to watch. If it returns nil, the
-// request has been answered or has failed.
-func (x *exchange) tryWatch() (*upstream.Response, error) {
-	resp, err := x.sendTrial()
-	if err != nil {
-		return nil, err
+// openFeed returns the watch's feed from a revision, or nil if no apiserver starts it.
+func (x *exchange) openFeed(from consistency.Revision) *feed.Feed {
+	f, err := x.h.Feeds.Open(x.ctx, x.feedSpec(), from)
+	if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
+		_ = refusal.Body.Close()
 	}
-	if code := resp.StatusCode; code == http.StatusTooManyRequests || code == http.StatusUnauthorized || code >= http.StatusInternalServerError {
-		return nil, x.relay(resp)
-	}
-	_ = resp.Body.Close()
-	switch {
-	case resp.StatusCode == http.StatusGone:
-		// Some aggregated APIs say so before the stream.
-		resp.Header = http.Header{"Content-Type": {resp.Encoding().WatchContentType()}}
-		return resp, nil
-	case resp.StatusCode != http.StatusOK:
-		return nil, x.refusedWatch()
-	case resp.Encoding() == wire.Unknown:
-		req := x.watchRequest()
-		if x.options.opensWithState() && x.options.SendInitialEvents == nil {
-			req.URL, x.outcome.Served = upgraded(req.URL, x.resource), report.Upgraded
-		}
-		return nil, x.relayStream(req)
-	default:
-		return resp, nil
-	}
+	return f
 }
 
-// sendTrial sends a watch from revision 1. History never reaches back that far, so it has no events.
+// acceptedWith returns the headers with which an apiserver would serve the watch, and then closes the trial. It returns
+// nil if none would, or if pawl could not read it.
+func acceptedWith(trial *upstream.Response) http.Header {
+	header := trial.Header
+	switch {
+	case trial.StatusCode == http.StatusGone:
+		// Some aggregated APIs say so before the stream.
+		header = http.Header{"Content-Type": {trial.Encoding().WatchContentType()}}
+	case trial.StatusCode != http.StatusOK, trial.Encoding() == wire.Unknown:
+		return nil
+	}
+	_ = trial.Body.Close()
+	return header
+}
+
+// afterRefusedTrial answers a watch whose trial acceptedWith did not take.
+func (x *exchange) afterRefusedTrial(trial *upstream.Response) error {
+	code := trial.StatusCode
+	if code == http.StatusTooManyRequests || code == http.StatusUnauthorized || code >= http.StatusInternalServerError {
+		return x.relay(trial)
+	}
+	if _ = trial.Body.Close(); code != http.StatusOK {
+		return x.refusedWatch()
+	}
+	req := x.watchRequest()
+	if x.options.opensWithState() && x.options.SendInitialEvents == nil {
+		req.URL, x.outcome.Served = upgraded(req.URL, x.resource), report.Upgraded
+	}
+	return x.relayStream(req)
+}
+
+// sendTrial asks an apiserver whether it would serve the watch. It starts at revision 1, to which history never reaches
+// back, so it has no events.
 func (x *exchange) sendTrial() (*upstream.Response, error) {
 	release, err := x.h.Lists.AcquireTrial(x.ctx, x.caller.User, x.resource)
 	if err != nil {

@@ -142,11 +142,15 @@ func (x *exchange) client() apiclient.Client {
 
 // refuseInStream answers a watch with an ERROR event, the only form of 410 on which every client lists again.
 func (x *exchange) refuseInStream(refusal error) error {
-	accepted, err := x.tryWatch()
-	if accepted == nil {
+	trial, err := x.sendTrial()
+	if err != nil {
 		return err
 	}
-	return x.stream(accepted.Header, accepted.Encoding(), func(*watcher) error { return refusal })
+	header := acceptedWith(trial)
+	if header == nil {
+		return x.afterRefusedTrial(trial)
+	}
+	return x.stream(header, wire.EncodingOf(header.Get("Content-Type")), func(*watcher) error { return refusal })
 }
 
 // watchUnprotected relays a watch that pawl cannot open from a quorum list.

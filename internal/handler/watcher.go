@@ -104,14 +104,11 @@ func (w *watcher) opened(revision consistency.Revision) {
 // follow goes on from a revision up to which the client has everything. If no apiserver does, it returns otherwise.
 func (w *watcher) follow(from consistency.Revision, otherwise error) error {
 	w.opened(from)
-	f, err := w.x.h.Feeds.Open(w.x.ctx, w.x.feedSpec(), from)
-	if err == nil {
+	if f := w.x.openFeed(from); f != nil {
 		defer f.Close()
 		if f.Encoding == w.encoding {
 			return w.deliver(f)
 		}
-	} else if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
-		_ = refusal.Body.Close()
 	}
 	return otherwise
 }
