@@ -46,6 +46,9 @@ type group struct {
 	// twinRounds keeps events that the feeds' selectors leave out from costing more rounds than no twin would.
 	twinRounds *rate.Limiter
 
+	// lookedForRestart belongs to Tracker.lookForRestart.
+	lookedForRestart time.Duration
+
 	// Guarded by the tracker's lock.
 	feeds   map[*Feed]struct{}
 	written consistency.Revision // the latest event that traffic has shown since the last round

@@ -169,13 +169,15 @@ func TestProbesDoNotGrowWithTheNumberOfIdleFeeds(t *testing.T) {
 			for i := range feeds {
 				w.watch(strconv.Itoa(i))
 			}
+			time.Sleep(liveBound) // The twin opens.
+			before := w.count(requests)
 			for range rounds {
 				if w.elsewhere(); progress {
 					w.edit(func() { w.a.progress, w.b.progress = w.revision-1, w.revision })
 				}
 				time.Sleep(ProbeInterval)
 			}
-			if probes := w.count(requests) - feeds - w.count(twins); probes > 5*rounds || w.count(streams) != feeds {
+			if probes := w.count(requests) - before; probes > 5*rounds || w.count(streams) != feeds {
 				w.Errorf("%d rounds took %d probes and %d streams (progress: %t)", rounds, probes, w.count(streams), progress)
 			}
 		})

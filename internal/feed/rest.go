@@ -13,14 +13,14 @@ import (
 
 // A resource that twins cover rests: its rounds are left out. Three things stand in for them.
 //
-//   - A twin finds an event that the feeds' apiserver lacks, unless it has reached the same apiserver.
+//   - A twin finds an event that the feeds' apiserver lacks, unless it has reached the same apiserver or is silent.
 //   - Samples find an apiserver that lags as a whole, and come to each of its resources within Options.Rest.
-//   - One resting resource at a time has a round after all, which finds an apiserver that has restarted.
+//   - A short watch of one resting resource at a time finds an apiserver that has restarted.
 const (
 	sampleInterval = ProbeInterval / 2
 	// sampleTimeout is for one probe of a sample. A healthy quorum list takes 100 ms, and being wrong only costs rounds.
 	sampleTimeout = 500 * time.Millisecond
-	// samplePause follows a sample that failed. Before Kubernetes 1.31 most do.
+	// samplePause follows a sample that failed. Before Kubernetes 1.31 most do, so little rests.
 	samplePause = 2 * ProbeInterval
 	// maxSampled is how many resources one sample probes. A link keeps eight streams free.
 	maxSampled = 4
@@ -42,8 +42,7 @@ func (g *group) mayRest(sets []feedSet) bool {
 	return !slices.ContainsFunc(sets, func(c feedSet) bool {
 		at := cmp.Or((*t.sampled.Load())[c.place()], &sampled{})
 		current := max(time.Duration(g.probed.Load()), at.resources[g].latest())
-		return t.Rest <= ProbeInterval || current == 0 || t.now()-current >= t.Rest || t.pool.Shared() && !at.current ||
-			slices.ContainsFunc(c, member.overdue)
+		return !at.current || current == 0 || t.now()-current >= t.Rest || slices.ContainsFunc(c, member.overdue)
 	})
 }
 
@@ -53,11 +52,31 @@ func (g *group) wakeIfResting() {
 	}
 }
 
-func (t *Tracker) wakeLongestResting() {
+// lookForRestart asks whether the other apiservers have the history that one resting feed would need to move. Anything
+// but a yes starts a round.
+func (t *Tracker) lookForRestart() {
 	resting := slices.DeleteFunc(t.allGroups(), func(g *group) bool { return !g.resting.Load() || !g.covered.Load() })
-	if len(resting) > 0 {
-		signal(slices.MinFunc(resting, func(a, b *group) int { return cmp.Compare(a.probed.Load(), b.probed.Load()) }).hurry)
+	if len(resting) == 0 {
+		return
 	}
+	g := slices.MinFunc(resting, func(a, b *group) int { return cmp.Compare(a.lookedForRestart, b.lookedForRestart) })
+	g.lookedForRestart = t.now()
+	sets := g.sets()
+	if len(sets) == 0 {
+		return
+	}
+	last := slices.Concat(sets...).last()
+	var looks sync.WaitGroup
+	for _, link := range last.prober().links() {
+		if g.mayMoveTo(link.Upstream(), sets) {
+			looks.Go(func() {
+				if seen, err := last.prober().shortWatch(peer{link: link}, last.settled()); seen.expired || err != nil {
+					signal(g.hurry)
+				}
+			})
+		}
+	}
+	looks.Wait()
 }
 
 // A sampled is what samples have shown of a place. Once the tracker has stored it, it does not change.
@@ -82,7 +101,7 @@ type currentAt struct{ sampled, heard time.Duration }
 func (c currentAt) latest() time.Duration { return max(c.sampled, c.heard) }
 
 // placesToSample returns the feeds that twins cover, or none if their samples would cost more than the rounds that these
-// save. Behind a single address that is every round, and otherwise one in each Rest.
+// save. Two are always worth it, since they find lag sooner.
 func (t *Tracker) placesToSample() map[place][]feedSet {
 	covered := slices.DeleteFunc(t.allGroups(), func(g *group) bool { return !g.covered.Load() })
 	places := map[place][]feedSet{}
@@ -92,11 +111,7 @@ func (t *Tracker) placesToSample() map[place][]feedSet {
 			places[at] = append(places[at], c)
 		}
 	}
-	affordable := int(time.Duration(len(covered)) * sampleInterval / t.Rest)
-	if t.pool.Shared() {
-		affordable = max(len(covered)/2, 2) // A few are worth having for their speed alone.
-	}
-	if len(places) > affordable || t.Rest <= ProbeInterval {
+	if len(places) > max(len(covered)/2, 2) || t.Rest <= ProbeInterval {
 		return nil
 	}
 	return places
@@ -132,9 +147,7 @@ func (s *sampled) renew(t *Tracker, sets []feedSet) {
 	if s.current = len(chosen) > 0 && !slices.Contains(revisions, 0); !s.current {
 		s.stored, s.retry = nil, t.now()+samplePause
 		for _, c := range sets {
-			if t.pool.Shared() || slices.ContainsFunc(chosen, func(d feedSet) bool { return d.group() == c.group() }) {
-				c.group().wakeIfResting()
-			}
+			c.group().wakeIfResting()
 		}
 		return
 	}

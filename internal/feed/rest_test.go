@@ -87,7 +87,7 @@ func TestARestingResourceLeavesAnApiserverThatLags(t *testing.T) {
 				time.Sleep(ProbeInterval + phase)
 				w.a.hold()
 				w.a.others.hold()
-				if old { // No sample can pass, so behind one address nothing rests.
+				if old { // No sample can pass, so nothing rests.
 					r.expect(w.bound(twinBound+lagGrace, liveBound), w.touch("n"))
 				} else {
 					r.expect(w.bound(twinBound+lagGrace, sampleBound+lagGrace), w.touch("n"))

@@ -43,7 +43,7 @@ func (g *group) revisionToMove(all feedSet, peers []peer) consistency.Revision {
 	if len(all) == 0 || !g.tracker.restarted() && !g.tracker.historyProbes.Allow() {
 		return 0
 	}
-	last := slices.MinFunc(all, func(a, b member) int { return cmp.Compare(a.settled(), b.settled()) })
+	last := all.last()
 	var lost atomic.Bool
 	var watches sync.WaitGroup
 	for _, p := range peers {
@@ -58,6 +58,11 @@ func (g *group) revisionToMove(all feedSet, peers []peer) consistency.Revision {
 	}
 	g.tracker.noteRestart()
 	return newest
+}
+
+// last returns the member that needs the oldest history.
+func (c feedSet) last() member {
+	return slices.MinFunc(c, func(a, b member) int { return cmp.Compare(a.settled(), b.settled()) })
 }
 
 // startSideWatches starts the side watches that a set needs.

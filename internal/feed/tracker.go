@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/identity"
@@ -71,18 +72,10 @@ func NewTracker(pool *upstream.Pool, options Options) *Tracker {
 
 // Run looks after the resources that rest, until ctx ends.
 func (t *Tracker) Run(ctx context.Context) {
-	samples, turns := time.NewTicker(sampleInterval), time.NewTicker(ProbeInterval)
-	defer samples.Stop()
-	defer turns.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-samples.C:
-			t.sample()
-		case <-turns.C:
-			t.wakeLongestResting()
-		}
+	for interval, work := range map[time.Duration]func(){sampleInterval: t.sample, ProbeInterval: t.lookForRestart} {
+		t.running.Go(func() { wait.NonSlidingUntil(work, interval, ctx.Done()) })
 	}
+	<-ctx.Done()
 	t.mu.Lock()
 	t.stop()
 	t.mu.Unlock()

@@ -96,12 +96,7 @@ func BenchmarkHarmlessCrowdOfInformers(b *testing.B) {
 	c := cluster.New(b, cluster.Options{NoRelay: true})
 	server, s := c.APIServers[0].Endpoint, newSubject(b, c, 0)
 	crowd, other := newUser(b, c, allRights), newUser(b, c, allRights)
-	go func(admin rawClient) {
-		for step, tick := 1, time.Tick(time.Second/40); b.Context().Err() == nil; step++ {
-			_, _ = admin.ok(b.Context(), stepPatch(s.path, step)) // The next tick brings another.
-			<-tick
-		}
-	}(connect(b, server, cluster.Admin))
+	go keepWriting(b.Context(), connect(b, server, cluster.Admin), s, 40)
 	for _, informers := range []int{3000, 4500} {
 		b.Run(fmt.Sprint(informers), func(b *testing.B) {
 			for b.Loop() {

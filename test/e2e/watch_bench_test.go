@@ -102,7 +102,7 @@ func BenchmarkWatchIdleCPU(b *testing.B) {
 		etcd := cluster.EtcdOptions{ProgressNotifyInterval: 5 * time.Second}
 		c := cluster.New(b, cluster.Options{APIServers: 2, StockGC: true, NoRelay: true, Etcd: etcd})
 		watchIdly(b, c, route(c))
-		go keepStoreMoving(b.Context(), connect(b, c.APIServers[0].Endpoint, cluster.Admin), newSubject(b, c, 0))
+		keepStoreMoving(b, c)
 		apiservers[name] = []*process.Process{c.APIServers[0].Process, c.APIServers[1].Process}
 	}
 	time.Sleep(liveBound)
@@ -163,10 +163,18 @@ func watchIdly(b *testing.B, c *cluster.Cluster, through cluster.Endpoint) {
 	}
 }
 
-// keepStoreMoving writes once a second, outside the watched namespaces, as Leases do on a real cluster.
-func keepStoreMoving(ctx context.Context, through rawClient, s subject) {
-	for step := 1; ctx.Err() == nil; step++ {
-		_, _ = through.ok(ctx, stepPatch(s.path, step)) // The next second brings another.
-		time.Sleep(time.Second)
+// keepWriting writes so many times a second.
+func keepWriting(ctx context.Context, through rawClient, s subject, perSecond int) {
+	for step, tick := 1, time.Tick(time.Second/time.Duration(perSecond)); ctx.Err() == nil; step++ {
+		_, _ = through.ok(ctx, stepPatch(s.path, step)) // The next tick brings another.
+		<-tick
 	}
+}
+
+// keepStoreMoving renews a Lease once a second, as a real cluster's nodes and leaders do.
+func keepStoreMoving(tb testing.TB, c *cluster.Cluster) {
+	leases := "/apis/coordination.k8s.io/v1/namespaces/" + newNamespace(tb, c) + "/leases"
+	admin := connect(tb, c.APIServers[0].Endpoint, cluster.Admin)
+	admin.succeed(tb, post(leases, `{"metadata": {`+stepMetadata(0)+`}}`))
+	go keepWriting(tb.Context(), admin, subject{path: leases + "/subject"}, 1)
 }

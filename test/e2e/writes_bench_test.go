@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
@@ -111,23 +110,12 @@ func BenchmarkWritesEventsFirst(b *testing.B) {
 // BenchmarkWritesHandOver times an acquisition by a standby with 20 informers. The target is 300 ms more than direct.
 func BenchmarkWritesHandOver(b *testing.B) {
 	c := cluster.New(b, cluster.Options{StockGC: true, NoRelay: true})
-	resources := map[schema.GroupVersion][]string{
-		corev1.SchemeGroupVersion: {
-			"configmaps", "secrets", "pods", "services", "serviceaccounts", "persistentvolumeclaims", "limitranges", "resourcequotas", "podtemplates",
-		},
-		{Group: "apps", Version: "v1"}:                      {"deployments", "statefulsets", "daemonsets", "replicasets", "controllerrevisions"},
-		{Group: "batch", Version: "v1"}:                     {"jobs", "cronjobs"},
-		{Group: "networking.k8s.io", Version: "v1"}:         {"ingresses", "networkpolicies"},
-		{Group: "rbac.authorization.k8s.io", Version: "v1"}: {"roles", "rolebindings"},
-	}
 	var turns []*turn
 	for _, through := range []cluster.Endpoint{c.APIServers[0].Endpoint, startPawl(b, c.Endpoints(), "--leader-lease=*").Endpoint} {
 		namespace := newNamespace(b, c)
 		leader, standby := newCandidate(b, c, through, namespace, "leader"), newCandidate(b, c, through, namespace, "standby")
-		for version, names := range resources {
-			for _, name := range names {
-				watchForm{}.start(b, through, standby.as, version.WithResource(name), "")
-			}
+		for _, resource := range usualResources() {
+			watchForm{}.start(b, through, standby.as, resource, "")
 		}
 		acquisition := timing(func(ctx context.Context) error { return standby.lead(ctx, longLease) })
 		turns = append(turns, &turn{take: func(ctx context.Context) (time.Duration, error) {
