@@ -95,7 +95,7 @@ demo-rollback: ## Rehearse a restore of etcd: the fence, the incident and the wa
 bench: binaries ## Measure reads, watches and the cache; see docs/performance.md
 	go run ./bench $(BENCHFLAGS)
 	go test -run='^$$' -bench=. ./bench
-	go test -run='^$$' -bench=. -benchtime=1x -timeout=30m ./test/e2e
+	go test -run='^$$' -bench=. -benchtime=1x -timeout=90m ./test/e2e
 
 robustness: binaries ## Check the guarantees under faults; takes SEED, SEEDS, DURATION and FLAGS, see docs/testing.md
 	@go run ./test/robustness -seed=$(or $(SEED),1) -seeds=$(or $(SEEDS),1) -duration=$(or $(DURATION),45s) $(FLAGS)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -16,7 +17,8 @@ import (
 const (
 	watcherCount       = 1000
 	watcherConnections = 100
-	watchedWrites      = 200
+	watchedWrites      = 100
+	watcherTurns       = 5
 	// watchedPerSecond is a rate at which two cores can give every watcher every event.
 	watchedPerSecond = 20
 )
@@ -39,20 +41,26 @@ func (r *rig) watchers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// While pawl has the watchers, the control plane's CPU time is that of the writes alone.
-	ours, err := r.deliver(ctx, through)
-	if err != nil {
-		return err
-	}
-	theirs, err := r.deliver(ctx, r.apiserver)
-	if err != nil {
-		return err
-	}
 	const events = watcherCount * watchedWrites
-	pawlCost, apiserverCost := micros(ours.cpu)/events, micros(theirs.cpu-ours.controlPlaneCPU)/events
+	var pawlCosts, apiserverCosts []float64
+	var upstreamWatches float64
+	for range watcherTurns {
+		ours, err := r.deliver(ctx, through)
+		if err != nil {
+			return err
+		}
+		theirs, err := r.deliver(ctx, r.apiserver)
+		if err != nil {
+			return err
+		}
+		// While pawl has the watchers, the control plane's CPU time is that of the writes alone.
+		pawlCosts, apiserverCosts = append(pawlCosts, micros(ours.cpu)/events), append(apiserverCosts, micros(theirs.cpu-ours.controlPlaneCPU)/events)
+		upstreamWatches = cmp.Or(upstreamWatches, ours.upstreamWatches-own) // Later, the apiserver's own turn may still be closing.
+	}
+	pawlCost, apiserverCost := median(pawlCosts), median(apiserverCosts)
 	r.report.measure("watchers", "delivered event", "pawl", cpuMicros, pawlCost)
 	r.report.measure("watchers", "delivered event", "apiserver", cpuMicros, apiserverCost)
-	r.report.atMost(1, "1,000 watchers: upstream watches", ours.upstreamWatches-own)
+	r.report.atMost(2, "1,000 watchers: upstream watches, with the twin", upstreamWatches)
 	r.report.atMost(0.5, "1,000 watchers: CPU for each event against the apiserver", pawlCost/apiserverCost)
 	return nil
 }
@@ -97,7 +105,6 @@ func (r *rig) deliver(ctx context.Context, c contender) (d delivery, err error) 
 	}
 	err = group.Wait()
 	d.cpu, d.controlPlaneCPU = c.cpu()-cpu, r.apiserver.cpu()-controlPlaneCPU
-	r.report.measure("watchers", "all events", c.name, "ms until delivered", micros(time.Since(begun))/1000)
 	return d, err
 }
 

@@ -168,6 +168,23 @@ func TestLostEventEndsTheCollection(t *testing.T) {
 	}
 }
 
+func TestAnUnreadCollectionCostsNoListAndItsNextReaderStillFindsALostEvent(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.warm(2 * small)
+		r.remove("n/p00000", false)
+		r.put("n/other", "") // The feed is at storage's revision again, which would pass for a proof.
+		requests := func() (n int) {
+			r.do(func() { n = len(r.requests) })
+			return n
+		}
+		synctest.Wait()
+		before := requests()
+		time.Sleep(3 * referenceInterval)
+		equal(t, before, requests())
+		r.declines("pods", quorum())
+	})
+}
+
 func TestStorageThatWentBackEndsTheCollectionAndLeavesCopies(t *testing.T) {
 	for _, accept := range []string{"application/json", "application/vnd.kubernetes.protobuf"} {
 		inBubble(t, func(t *testing.T, r *rig) {

@@ -17,7 +17,7 @@ import (
 //   - Samples find an apiserver that lags as a whole, and come to each of its resources within Options.Rest.
 //   - A short watch of one resting resource at a time finds an apiserver that has restarted.
 const (
-	sampleInterval = ProbeInterval / 2
+	sampleInterval = 2 * time.Second
 	// sampleTimeout is for one probe of a sample. A healthy quorum list takes 100 ms, and being wrong only costs rounds.
 	sampleTimeout = 500 * time.Millisecond
 	// samplePause follows a sample that failed. Before Kubernetes 1.31 most do, so little rests.
@@ -101,7 +101,7 @@ type currentAt struct{ sampled, heard time.Duration }
 func (c currentAt) latest() time.Duration { return max(c.sampled, c.heard) }
 
 // placesToSample returns the feeds that twins cover, or none if their samples would cost more than the rounds that these
-// save. Two are always worth it, since they find lag sooner.
+// save. Those of one place cost about as much as the rounds of four resources.
 func (t *Tracker) placesToSample() map[place][]feedSet {
 	covered := slices.DeleteFunc(t.allGroups(), func(g *group) bool { return !g.covered.Load() })
 	places := map[place][]feedSet{}
@@ -111,7 +111,11 @@ func (t *Tracker) placesToSample() map[place][]feedSet {
 			places[at] = append(places[at], c)
 		}
 	}
-	if len(places) > max(len(covered)/2, 2) || t.Rest <= ProbeInterval {
+	affordable := len(covered) / 4
+	if t.pool.Shared() {
+		affordable = max(affordable, 2) // Where twins may share the feeds' apiserver, samples also find lag sooner.
+	}
+	if len(places) > affordable || t.Rest <= ProbeInterval {
 		return nil
 	}
 	return places

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/pawl-proxy/pawl/test/binaries"
@@ -40,11 +41,11 @@ func writeLoadPlot(tb testing.TB, lines []line) {
 `, left, bottom-height, height, width, left+width/2, bottom+36)
 	for i, l := range lines {
 		colour := []string{"#0b6bcb", "#888"}[i]
-		var path string
+		var path []string
 		var x, y float64
 		for j, p := range l.points {
 			x, y = left+float64(p.resources)/furthest*width, bottom-p.perSecond/highest*height
-			path += fmt.Sprintf(" %.1f,%.1f", x, y)
+			path = append(path, fmt.Sprintf("%.1f,%.1f", x, y))
 			if i == 0 {
 				fmt.Fprintf(&svg, `<text x="%.1f" y="%d" text-anchor="middle">%d</text>`+"\n", x, bottom+16, p.resources)
 			}
@@ -54,7 +55,7 @@ func writeLoadPlot(tb testing.TB, lines []line) {
 			}
 		}
 		fmt.Fprintf(&svg, `<polyline points="%s" fill="none" stroke="%s" stroke-width="2"/><text x="%.1f" y="%.1f" fill="%s">%s</text>`+"\n",
-			path[1:], colour, x+34, y+4, colour, l.name)
+			strings.Join(path, " "), colour, x+34, y+4, colour, l.name)
 	}
 	root, err := binaries.ModuleRoot(tb.Context())
 	must(tb, err)
