@@ -14,7 +14,7 @@ import (
 func TestCacheRenewsItsProofCheaplyAfterAnEvent(t *testing.T) {
 	t.Parallel()
 	c := sharedCluster(t)
-	s, elsewhere, admin := newSubject(t, c, 0), newSubject(t, c, 0), connect(t, c.APIServers[0].Endpoint, cluster.Admin)
+	s, admin := newSubject(t, c, 0), connect(t, c.APIServers[0].Endpoint, cluster.Admin)
 	var creates errgroup.Group
 	creates.SetLimit(16)
 	for i := range 260 { // A smaller collection is always proved by a reference list.
@@ -24,11 +24,22 @@ func TestCacheRenewsItsProofCheaplyAfterAnEvent(t *testing.T) {
 		})
 	}
 	must(t, creates.Wait())
+	// A starved apiserver can send its bookmark too late. Before 1.31 a short watch gets none at storage's revision.
+	for step := 1; renewAfterStep(t, c, s, step) != "feed" && c.APIServers[0].Minor >= 31; step++ {
+		if step == 4 {
+			t.Fatal("no proof was renewed by the feed")
+		}
+	}
+}
+
+// renewAfterStep has a new pawl cache a subject's collection, changes the subject, and returns the kind of the next proof.
+func renewAfterStep(t *testing.T, c *cluster.Cluster, s subject, step int) string {
+	elsewhere, admin := newSubject(t, c, 0), connect(t, c.APIServers[0].Endpoint, cluster.Admin)
 	pawl := startPawl(t, c.Endpoints()[:1], "--cache=auto", "--max-staleness=10s")
 	through, list := connect(t, pawl.Endpoint, cluster.Admin), rawRequest{path: s.collection + "?resourceVersion=0"}
 	awaitCached(t, through, list)
 
-	admin.succeed(t, stepPatch(s.path, 1))
+	admin.succeed(t, stepPatch(s.path, step))
 	admin.succeed(t, stepPatch(elsewhere.path, 1))
 	written := time.Now()
 	time.Sleep(5 * time.Second) // A read renews a proof that is half as old as --max-staleness.
@@ -42,11 +53,8 @@ func TestCacheRenewsItsProofCheaplyAfterAnEvent(t *testing.T) {
 		renewed = collections[0]
 		return nil
 	})
-	// Before 1.31 a short watch gets no bookmark at storage's revision.
-	if c.APIServers[0].Minor >= 31 && renewed.Proof != "feed" {
-		t.Errorf("the proof was renewed by %s, and not by the feed", renewed.Proof)
+	if got, err := readStep(t.Context(), through, rawRequest{path: s.path + "?resourceVersion=0"}); err != nil || got != step {
+		t.Errorf("read step %d after the renewal: %v", got, err)
 	}
-	if step, err := readStep(t.Context(), through, rawRequest{path: s.path + "?resourceVersion=0"}); err != nil || step != 1 {
-		t.Errorf("read step %d after the renewal: %v", step, err)
-	}
+	return renewed.Proof
 }

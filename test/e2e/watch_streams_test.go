@@ -40,7 +40,7 @@ func TestLiveWatchLeavesASilentStream(t *testing.T) {
 	var muted atomic.Bool
 	var idleWatches atomic.Int32
 	muteOpenWatches := func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-		if isLastingWatch(r, "podtemplates") {
+		if twin := strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata"); isLastingWatch(r, "podtemplates") && !twin {
 			idleWatches.Add(1)
 		}
 		if !isLastingWatch(r, "configmaps") || muted.Load() {
