@@ -105,13 +105,13 @@ func (p patient) rolling() Diagnosis {
 	if len(facts) == 0 && idle > p.deadline && p.pods != nil {
 		facts = append(facts, "no progress for "+duration.HumanDuration(idle))
 	}
-	stuck := len(facts) > 0 || p.failing()
+	blocker := p.blocker()
+	stuck := len(facts) > 0 || p.failing() || blocker != nil && p.blocksForGood(blocker)
 	if !p.observed {
 		facts = append(facts, "the controller has not yet seen the latest change")
 	}
-	blocker, fact := p.blocker()
 	if blocker != nil {
-		facts = append(facts, fact)
+		facts = append(facts, p.describe(blocker))
 	}
 	if stuck {
 		return Diagnosis{Stuck, strings.Join(facts, "; "), p.remedies(blocker)}
@@ -157,20 +157,53 @@ func (p patient) failing() bool {
 
 func isFailing(pod *corev1.Pod) bool { return slices.Contains(failingStates, podState(pod)) }
 
-// blocker returns the pod that the controller most likely waits for, if any, and a sentence about it.
-func (p patient) blocker() (*corev1.Pod, string) {
+// blocker returns the pod that the controller most likely waits for, or nil.
+func (p patient) blocker() *corev1.Pod {
 	unready := func(pod *corev1.Pod) bool { return podState(pod) != stateReady }
+	all := slices.Concat(p.updated, p.outdated)
 	for _, candidates := range []struct {
-		age   string
 		pods  []*corev1.Pod
 		match func(*corev1.Pod) bool
-	}{{"new", p.updated, isFailing}, {"new", p.updated, unready}, {"old", p.outdated, unready}} {
+	}{{p.updated, isFailing}, {all, p.blocksForGood}, {all, unready}} {
 		if i := slices.IndexFunc(candidates.pods, candidates.match); i >= 0 {
-			pod := candidates.pods[i]
-			return pod, fmt.Sprintf("%s pod %s is %s", candidates.age, pod.Name, podState(pod))
+			return candidates.pods[i]
 		}
 	}
-	return nil, ""
+	return nil
+}
+
+// blocksForGood reports whether the controller must wait for a pod that waiting will not mend.
+func (p patient) blocksForGood(pod *corev1.Pod) bool {
+	return p.ordered && isFailing(pod) || p.downNode(pod) != ""
+}
+
+// downNode returns the name of the node that keeps a pod from starting or ending, if it is not ready. A Deployment's pod
+// is evicted from there, and made again elsewhere.
+func (p patient) downNode(pod *corev1.Pod) string {
+	if p.kind == kindDeployment || podState(pod) == stateReady {
+		return ""
+	}
+	name := nodeOf(pod)
+	i := slices.IndexFunc(p.cluster.Nodes, func(node corev1.Node) bool { return node.Name == name })
+	down := func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+	}
+	if i < 0 || !slices.ContainsFunc(p.cluster.Nodes[i].Status.Conditions, down) {
+		return ""
+	}
+	return name
+}
+
+func (p patient) describe(pod *corev1.Pod) string {
+	age := "old"
+	if slices.Contains(p.updated, pod) {
+		age = "new"
+	}
+	fact := fmt.Sprintf("%s pod %s is %s", age, pod.Name, podState(pod))
+	if node := p.downNode(pod); node != "" {
+		fact += " on node " + node + ", which is not ready"
+	}
+	return fact
 }
 
 func (p patient) remedies(blocker *corev1.Pod) []Command {
@@ -179,7 +212,9 @@ func (p patient) remedies(blocker *corev1.Pod) []Command {
 		return []Command{p.kubectl("find the cause; the rollout goes on once it is fixed", "describe", p.ref()), undo}
 	}
 	describe := p.kubectl("find the cause; the rollout goes on once it is fixed", "describe", "pod", blocker.Name)
-	switch {
+	switch node := p.downNode(blocker); {
+	case node != "":
+		return []Command{p.kubectl("mend the node, or delete it; the rollout then goes on", "describe", "node", node)}
 	case slices.Contains(p.updated, blocker) && p.kind == kindStatefulSet:
 		// An ordered StatefulSet waits for a broken pod to be ready even after its template has been mended.
 		return []Command{describe, undo, p.kubectl("after any change of template, replace the pod that it waits for", "delete", "pod", blocker.Name)}

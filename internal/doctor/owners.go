@@ -118,6 +118,7 @@ func (o owners) daemonSet(set *appsv1.DaemonSet) *workload {
 func (o owners) statefulSet(set *appsv1.StatefulSet) *workload {
 	w := o.newWorkload(kindStatefulSet, &set.ObjectMeta, &set.Spec.Template, set.Status.ObservedGeneration)
 	w.onDelete = set.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
+	w.ordered = set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
 	w.deadline += seconds(set.Spec.MinReadySeconds)
 	w.statusPods = set.Status.Replicas
 	w.statusOld = w.statusPods - set.Status.UpdatedReplicas

@@ -103,6 +103,51 @@ func TestWhyARolloutHasNotEnded(t *testing.T) {
 	}
 }
 
+func TestARolloutIsStuckAsSoonAsWhatBlocksItShows(t *testing.T) {
+	crashing := corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{
+		State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}},
+	}}}
+	nodeIs := func(s *Snapshot, ready corev1.ConditionStatus) {
+		s.Nodes[0].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}
+	}
+	for name, c := range map[string]struct {
+		edit          func(*Snapshot)
+		want, command string
+	}{
+		"kubernetes#67250: an ordered set waits for an old pod that crashes": {
+			func(s *Snapshot) { s.Pods[0].Status = crashing },
+			"Stuck: old pod db-0 is CrashLoopBackOff", "delete pod db-0",
+		},
+		"a parallel set replaces it": {
+			func(s *Snapshot) {
+				s.Pods[0].Status, s.StatefulSets[0].Spec.PodManagementPolicy = crashing, appsv1.ParallelPodManagement
+			},
+			"InProgress: old pod db-0 is CrashLoopBackOff", "rollout status statefulset/db",
+		},
+		"an old pod cannot end on a node that is down": {
+			func(s *Snapshot) { s.Pods[0].DeletionTimestamp = new(ago(0)); nodeIs(s, corev1.ConditionUnknown) },
+			"Stuck: old pod db-0 is Terminating on node n, which is not ready", "describe node n",
+		},
+		"a new pod cannot start there": {
+			func(s *Snapshot) { s.Pods[1].Status = corev1.PodStatus{}; nodeIs(s, corev1.ConditionFalse) },
+			"Stuck: new pod db-1 is NotReady on node n, which is not ready", "describe node n",
+		},
+		"it starts on a node that is ready": {
+			func(s *Snapshot) { s.Pods[1].Status = corev1.PodStatus{}; nodeIs(s, corev1.ConditionTrue) },
+			"InProgress: new pod db-1 is NotReady", "rollout status statefulset/db",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := halfRolled()
+			s.Pods[1].CreationTimestamp = ago(time.Second)
+			c.edit(s)
+			w := Rollouts([]*Snapshot{s}, nil).Workloads[0]
+			expect(t, fmt.Sprintf("%s: %s", w.Reason, w.Detail), c.want)
+			expect(t, w.Commands[0].Line, "kubectl -n ns "+c.command)
+		})
+	}
+}
+
 func TestSinceWhenAPodIsOutdated(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit  func(*Snapshot)

@@ -37,6 +37,7 @@ type workload struct {
 	statusPods, statusOld int32
 
 	onDelete, paused bool
+	ordered          bool // The controller does nothing while any pod is not ready.
 	partition        int32
 	firstOrdinal     int
 	deadline         time.Duration
