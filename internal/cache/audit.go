@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 // maxAuditText bounds the headers that a client can put in the log, as the apiserver does.
@@ -60,13 +62,14 @@ type Audited struct {
 // the read if it fails: then no read goes unrecorded.
 func (l *AuditLog) Record(read Audited) (types.UID, error) {
 	event := read.event()
-	line, err := json.Marshal(event)
+	data, err := json.Marshal(event)
 	if err != nil {
 		return "", err
 	}
+	line := escape.JSON(string(data)) + "\n"
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, err = l.out.Write(append(line, '\n'))
+	_, err = io.WriteString(l.out, line)
 	return event.AuditID, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 const completionTimeout = 2 * time.Second
@@ -36,7 +37,7 @@ func completeWith(words func(ctx context.Context, typed string) []string) cobra.
 		defer cancel()
 		_ = flagsFromEnvironment(cmd.Flags()) // The command itself will report a bad variable.
 		return slices.DeleteFunc(words(ctx, typed), func(word string) bool {
-			return !strings.HasPrefix(word, typed) || printable(word) != word
+			return !strings.HasPrefix(word, typed) || escape.Text(word) != word
 		}), cobra.ShellCompDirectiveNoFileComp
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 // eventLine has fixed widths because the rows to come cannot be measured.
@@ -79,7 +80,7 @@ func (e *eventPrinter) print(from string, event *pawlv1.Event) error {
 	case formatJSON:
 		line, err := json.Marshal(item{from, event})
 		if err == nil {
-			_, err = fmt.Fprintln(e.w, escapeInJSON(string(line)))
+			_, err = fmt.Fprintln(e.w, escape.JSON(string(line)))
 		}
 		return err
 	case formatYAML:

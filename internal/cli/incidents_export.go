@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/escape"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 )
 
@@ -124,7 +125,7 @@ func printHowToApply(cmd *cobra.Command, name string, summary *pawlv1.ManifestsS
 		strings.Join(wait, " "),
 		fmt.Sprintf("%s --step=2 | %s -f -", strings.Join(export, " "), apply),
 	} {
-		cmd.PrintErrln("  " + printable(line))
+		cmd.PrintErrln("  " + escape.Text(line))
 	}
 }
 
@@ -147,7 +148,7 @@ func (m *manifestWriter) write(manifest json.RawMessage) error {
 	if err := json.Indent(item, manifest, "    ", "  "); err != nil {
 		return err
 	}
-	_, err := m.w.WriteString(escapeInJSON(item.String()))
+	_, err := m.w.WriteString(escape.JSON(item.String()))
 	return err
 }
 

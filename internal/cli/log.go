@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
 	"k8s.io/klog/v2"
+
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 // logFlags shape pawl's log.
@@ -47,7 +49,7 @@ func (f *logFlags) install(w io.Writer) *slog.Logger {
 type jsonEscaper struct{ w io.Writer }
 
 func (e jsonEscaper) Write(record []byte) (int, error) {
-	_, err := io.WriteString(e.w, escapeInJSON(string(record)))
+	_, err := io.WriteString(e.w, escape.JSON(string(record)))
 	return len(record), err
 }
 

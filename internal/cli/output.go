@@ -5,13 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
+
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 // format is the value of -o.
@@ -38,12 +37,10 @@ func (f format) print(w io.Writer, report any, human func(*page)) error {
 	if err != nil {
 		return err
 	}
-	// encoding/json leaves DEL and the C1 controls as they are: terminals obey them, and YAML forbids them.
-	data = []byte(escapeInJSON(string(data)) + "\n")
-	if f == formatYAML {
-		if data, err = yaml.JSONToYAML(data); err != nil {
-			return err
-		}
+	if f == formatJSON {
+		data = []byte(escape.JSON(string(data)) + "\n")
+	} else if data, err = escape.YAML(data); err != nil {
+		return err
 	}
 	_, err = w.Write(data)
 	return err
@@ -65,7 +62,7 @@ type page struct {
 
 // linef writes one line.
 func (p *page) linef(format string, args ...any) {
-	_, _ = fmt.Fprintln(p.w, printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(p.w, escape.Text(fmt.Sprintf(format, args...)))
 }
 
 // blank writes an empty line.
@@ -80,36 +77,11 @@ func (p *page) table(header []string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = printable(cell); cell == "" {
+			if cells[i] = escape.Text(cell); cell == "" {
 				cells[i] = "<none>"
 			}
 		}
 		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t"))
 	}
 	_ = columns.Flush()
-}
-
-// printable spells out, as Go does, every character that a terminal might act on.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-			continue
-		}
-		b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-	}
-	return b.String()
-}
-
-func escapeInJSON(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if r > '~' && r <= 0xffff && !unicode.IsPrint(r) {
-			fmt.Fprintf(&b, `\u%04x`, r)
-			continue
-		}
-		b.WriteRune(r)
-	}
-	return b.String()
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 // Exit codes. "pawl run" passes on its command's instead.
@@ -140,5 +142,5 @@ func printError(cmd *cobra.Command, err error) {
 
 // notef writes one line to standard error.
 func notef(cmd *cobra.Command, format string, args ...any) {
-	cmd.PrintErrln("pawl:", printable(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")))
+	cmd.PrintErrln("pawl:", escape.Text(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")))
 }

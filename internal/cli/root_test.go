@@ -108,7 +108,7 @@ func TestCompletion(t *testing.T) {
 }
 
 func TestNamesFromClientsStayText(t *testing.T) {
-	const hostile = "a\x1b[2J\u009b\x7f\tb\nc"
+	const hostile = "a\x1b[2J\u009b\u202e\x7f\tb\nc"
 	outputs := map[string]*bytes.Buffer{}
 	for _, output := range []format{formatTable, formatJSON, formatYAML} {
 		w := &bytes.Buffer{}
@@ -124,7 +124,7 @@ func TestNamesFromClientsStayText(t *testing.T) {
 		(&logFlags{format: logFormat, level: "info"}).logger(w).Info("seen", slog.String("user", hostile))
 	}
 	for name, w := range outputs {
-		if got := w.String(); !strings.Contains(got, "[2J") || strings.ContainsAny(got, "\x1b\u009b\x7f\t") || strings.Contains(got, "b\nc") {
+		if got := w.String(); !strings.Contains(got, "[2J") || strings.ContainsAny(got, "\x1b\u009b\u202e\x7f\t") || strings.Contains(got, "b\nc") {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}
