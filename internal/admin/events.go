@@ -57,7 +57,9 @@ func (e *Events) send(event *pawlv1.Event, keep bool) {
 	repairStrings(event)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	event.Time = timestamppb.Now()
+	if event.Time == nil {
+		event.Time = timestamppb.Now()
+	}
 	if keep {
 		e.recent = append(e.recent[max(0, len(e.recent)-recentEvents+1):], event)
 	}

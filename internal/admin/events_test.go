@@ -47,6 +47,14 @@ func TestRecentEventsAreBoundedAndComeOnlyWhenAskedFor(t *testing.T) {
 	wantStatus(t, errorOf(fromNow.Recv()), codes.Unavailable, "shutting down")
 }
 
+func TestAnEventThatIsToldLateKeepsItsTime(t *testing.T) {
+	f, then := start(t), time.Now().Add(-time.Hour)
+	f.events.Publish(&pawlv1.Event{Time: Timestamp(then)})
+	if got := must(f.listen(t, true).Recv()).GetEvent().GetTime().AsTime(); !got.Equal(then) {
+		t.Errorf("got %s, want %s", got, then)
+	}
+}
+
 func TestASlowWatcherIsDroppedAndHoldsNobodyUp(t *testing.T) {
 	f := start(t)
 	slow, fast := f.listen(t, false), f.listen(t, false)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -37,10 +38,15 @@ type Reporter struct {
 	log *slog.Logger
 	// keptOfWrites bounds the faults of each kind that reach the log and the recent events.
 	keptOfWrites [session.Faults]*rate.Limiter
+	// loggedMoves does the same for the log and feeds that stalled.
+	loggedMoves *rate.Limiter
+	// used is set by the first request.
+	used atomic.Bool
 
 	// These are totals since pawl started. Unlike a session's, they are never forgotten.
 	reads       session.Counts
 	writes      session.WriteCounts
+	refused     atomic.Uint64
 	mu          sync.Mutex
 	unprotected map[unprotectedKey]uint64
 	moves       map[string]uint64
@@ -49,6 +55,7 @@ type Reporter struct {
 // New returns a Reporter that has counted nothing.
 func New(log *slog.Logger) *Reporter {
 	r := &Reporter{log: log, unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}
+	r.loggedMoves = rate.NewLimiter(rate.Every(time.Minute), 3)
 	for fault := range r.keptOfWrites {
 		r.keptOfWrites[fault] = rate.NewLimiter(rate.Every(time.Minute), 3)
 	}
@@ -91,6 +98,9 @@ func (r *Reporter) Finished(ctx context.Context, o *Outcome, code int, duration 
 
 // Read counts a read before its end, which for a watch may be an hour away.
 func (r *Reporter) Read(o *Outcome) {
+	if !r.used.Load() { // Requests must not all write to one word.
+		r.used.Store(true)
+	}
 	if o.Served == "" || o.counted {
 		return
 	}
@@ -124,7 +134,7 @@ func (r *Reporter) Unprotected(o *Outcome, reason string) {
 
 // Refused tells of a write that was refused for its process's view.
 func (r *Reporter) Refused(o *Outcome, refusal *process.Refusal, write string) {
-	if r.Events.Watched() {
+	if r.refused.Add(1); r.Events.Watched() {
 		event := o.event("WriteRefused", "")
 		event.Incident, event.Message = refusal.Incident, fmt.Sprintf("refused %s: %s", refusal.Process, write)
 		r.Events.PublishPassing(event)
@@ -147,6 +157,10 @@ func (r *Reporter) FeedMoved(resource schema.GroupResource, from, to *upstream.U
 	r.mu.Lock()
 	r.moves[string(reason)]++
 	r.mu.Unlock()
+	if (reason == feed.Lagging || reason == feed.Silent) && r.loggedMoves.Allow() {
+		r.log.Warn("a watch had stalled and was moved; \"pawl status\" counts further ones",
+			"resource", resource.String(), "reason", reason, "from", from.URL(), "to", to.URL())
+	}
 	if r.Events.Watched() {
 		r.Events.PublishPassing(&pawlv1.Event{
 			Type: "FeedMoved", Upstream: from.URL(), Resource: resource.String(),

@@ -25,13 +25,15 @@ func (r *Reporter) Incident(change guard.Change, incident ledger.Incident) {
 	case guard.Opened:
 		log.Error(incident.Extent(), "evidence", incident.Evidence.String(), "see", "pawl incidents show")
 		r.Telemetry.RecordIncident(incident.Domain)
-		event.Upstream = incident.Evidence.Upstream
+		// After a restart an open incident is told again.
+		event.Time, event.Upstream = admin.Timestamp(incident.Opened), incident.Evidence.Upstream
 		event.Message = fmt.Sprintf("%s; run \"pawl incidents show %d\"", incident.Extent(), incident.ID)
 	case guard.Surveyed:
 		log.Warn("compared the inventory with storage", "lost", len(incident.Lost), "poisoned", incident.Poisoned)
 		event.Message = fmt.Sprintf("incident %d: pawl has compared its records with storage; losses: %d", incident.ID, len(incident.Lost))
 	case guard.Acknowledged:
 		log.Warn("incident acknowledged; a new epoch begins", "by", incident.Ack.By)
+		event.Time = admin.Timestamp(incident.Ack.Time)
 		event.Message = fmt.Sprintf("incident %d was acknowledged by %s", incident.ID, incident.Ack.By)
 	}
 	r.Events.Publish(event)
