@@ -65,6 +65,11 @@ func New(config Config) (*Proxy, error) {
 		}
 	}
 	p.background(func(ctx context.Context) { p.dir.Retry(ctx, config.Log) })
+	if config.Child {
+		p.background(p.h.Report.FollowCommand)
+		// A pawl that serves by itself waits instead, since its CA's file may be replaced.
+		p.tasks = append(p.tasks, p.h.Upstreams.FailIfUnverified)
+	}
 	return p, nil
 }
 

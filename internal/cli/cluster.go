@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // The auth-providers that kubectl has.
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -93,6 +94,18 @@ func (f *clusterFlags) restConfig() (*rest.Config, error) {
 func (f *clusterFlags) namespace() (string, error) {
 	namespace, _, err := f.loader().Namespace()
 	return namespace, err
+}
+
+// sameContexts returns the namespaces, by name, of the contexts that have the chosen one's cluster and user.
+func (f *clusterFlags) sameContexts() (map[string]string, error) {
+	raw, err := f.loader().RawConfig()
+	namespaces, chosen := map[string]string{}, raw.Contexts[cmp.Or(f.context, raw.CurrentContext)]
+	for name, c := range raw.Contexts {
+		if chosen != nil && c.Cluster == chosen.Cluster && c.AuthInfo == chosen.AuthInfo {
+			namespaces[name] = c.Namespace
+		}
+	}
+	return namespaces, err
 }
 
 func (f *clusterFlags) checkContext(raw clientcmdapi.Config) error {

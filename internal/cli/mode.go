@@ -72,6 +72,9 @@ func (f *modeFlags) set(cmd *cobra.Command, word string) error {
 		return err
 	}
 	defer ts.close()
+	if f.user != "" && !request.GetInherit() && neverSeen(cmd.Context(), ts, f.user) {
+		notef(cmd, "warning: pawl has not seen the user %q; check the name with \"pawl sessions\"", f.user)
+	}
 	if question := warnOfChange(cmd, ts, request); question != "" && !confirmed(cmd, question) {
 		return errors.New("the mode is unchanged")
 	}

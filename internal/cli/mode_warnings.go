@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -42,6 +43,16 @@ func warnOfChange(cmd *cobra.Command, ts targets, request *pawlv1.SetModeRequest
 		}
 	}
 	return question
+}
+
+// neverSeen reports whether every pawl says that it has no session of a user.
+func neverSeen(ctx context.Context, ts targets, user string) bool {
+	answers, err := ask(ctx, ts, func(ctx context.Context, t target) ([]*pawlv1.Session, error) {
+		return listSessions(ctx, t, &pawlv1.ListSessionsRequest{User: user})
+	})
+	return err == nil && !slices.ContainsFunc(answers, func(a answer[[]*pawlv1.Session]) bool {
+		return slices.ContainsFunc(a.value, func(s *pawlv1.Session) bool { return s.GetUser() == user })
+	})
 }
 
 // modeOfUser is the default mode for an empty name.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/pawl-proxy/pawl/internal/statedir"
@@ -92,4 +93,24 @@ func (f *proxyFlags) ownerKubeconfig(p *proxy.Proxy) (*clientcmdapi.Config, erro
 	config := p.Kubeconfig()
 	config.Contexts[config.CurrentContext].Namespace = namespace
 	return config, nil
+}
+
+// addUsersContexts lets a command name the context that it named without pawl. Others stay unknown to it, since they would
+// lead round pawl or to the wrong cluster.
+func (f *proxyFlags) addUsersContexts(kubeconfig []byte) ([]byte, error) {
+	config, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	namespaces, err := f.cluster.sameContexts()
+	if err != nil {
+		return nil, err
+	}
+	own := config.Contexts[config.CurrentContext]
+	for name, namespace := range namespaces {
+		if config.Contexts[name] == nil {
+			config.Contexts[name] = &clientcmdapi.Context{Cluster: own.Cluster, AuthInfo: own.AuthInfo, Namespace: namespace}
+		}
+	}
+	return clientcmd.Write(*config)
 }

@@ -51,6 +51,10 @@ Signals are passed on, and pawl exits with the command's code.`,
 				return cannotRun(args[0], err)
 			}
 			return flags.serve(cmd.Context(), cmd, func(ctx context.Context, kubeconfig []byte) error {
+				kubeconfig, err := flags.addUsersContexts(kubeconfig)
+				if err != nil {
+					return err
+				}
 				return runThrough(ctx, cmd, flags.config.StateDir, kubeconfig, args)
 			})
 		},
@@ -106,6 +110,7 @@ func supervise(child *exec.Cmd) error {
 	}
 	defer signal.Stop(signals)
 
+	defer dieWithPawl(child)()
 	if err := child.Start(); err != nil {
 		return cannotRun(child.Args[0], err)
 	}

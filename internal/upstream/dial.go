@@ -124,7 +124,7 @@ func (u *Upstream) connect(ctx context.Context, class class) (*Link, error) {
 		return transport.NewClientConn(ctx, u.url.Scheme, u.Address())
 	}
 	first, err := dial(ctx)
-	if err != nil {
+	if u.noteDial(err); err != nil {
 		u.markGone(err)
 		return nil, fmt.Errorf("connecting to %s: %w", u.URL(), err)
 	}

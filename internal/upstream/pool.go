@@ -86,7 +86,7 @@ func New(options Options) (*Pool, error) {
 		}
 		if !slices.ContainsFunc(p.upstreams, func(u *Upstream) bool { return u.url.String() == parsed.String() }) {
 			p.upstreams = append(p.upstreams, &Upstream{
-				pool: p, url: parsed, dialing: map[class]*dial{}, lagging: map[schema.GroupResource]lag{},
+				pool: p, url: parsed, firstDial: make(chan error, 1), dialing: map[class]*dial{}, lagging: map[schema.GroupResource]lag{},
 			})
 		}
 	}

@@ -34,6 +34,10 @@ type Upstream struct {
 	// answered is when the latest request that showsHealth and succeeded was sent, in Unix nanoseconds.
 	answered atomic.Int64
 
+	// firstDial gets the outcome of the first, for FailIfUnverified.
+	firstDial chan error
+	dialed    sync.Once
+
 	mu      sync.Mutex
 	links   []*Link
 	dialing map[class]*dial // the latest

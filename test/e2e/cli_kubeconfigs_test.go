@@ -38,6 +38,11 @@ users: [{name: u, user: {%s}}]
 	plain := config(server, token)
 	asJSON, err := yaml.YAMLToJSON([]byte(plain))
 	must(t, err)
+	// The provider sends any JWT that has not expired, and only otherwise asks its issuer.
+	account, err := c.ServiceAccount(t.Context(), s.namespace, "oidc")
+	must(t, err)
+	grant(t, c, account, configMapReader)
+	oidc := fmt.Sprintf(`auth-provider: {name: oidc, config: {idp-issuer-url: %q, client-id: kubectl, id-token: %s}}`, direct.URL, account.Token)
 	head, users, _ := strings.Cut(plain, "users:")
 
 	for name, files := range map[string][]string{
@@ -47,6 +52,7 @@ users: [{name: u, user: {%s}}]
 		"token file":                 {config(server, "tokenFile: token")},
 		"client certificate":         {config(server, "client-certificate: me.crt, client-key: me.key")},
 		"exec plugin":                {config(server, "exec: {apiVersion: client.authentication.k8s.io/v1, command: ./plugin, interactiveMode: Never}")},
+		"oidc":                       {config(server, oidc)},
 		"path prefix":                {config(fmt.Sprintf("server: %q", startGateway(t, c, "/k8s/clusters/a")+"/"), token)},
 		"proxy-url and tls-server-name": {config(fmt.Sprintf(
 			`server: "https://apiserver.invalid", tls-server-name: localhost, proxy-url: %q`, startTunnel(t, direct.Addr())), token)},

@@ -131,7 +131,7 @@ func TestRunPassesOnTheExitCode(t *testing.T) {
 	wantOutput(t, u.pawl(t, "run", "--", u.kubeconfig), 126, "permission denied")
 	wantOutput(t, u.pawl(t, "run", "--", "sh", "-c", "kill -KILL $$"), 128+9)
 
-	got := u.pawl(t, "run", "sh", "-c", `printf %s "$KUBECONFIG"; exit 7`)
+	got := u.pawl(t, "run", "sh", "-c", `"$0" get namespaces >/dev/null; printf %s "$KUBECONFIG"; exit 7`, u.kubectl)
 	if _, err := os.Stat(got.Stdout); got.ExitCode != 7 || got.Stderr != "" || got.Stdout == "" || !os.IsNotExist(err) {
 		t.Errorf("got %+v, want code 7, a silent pawl and no kubeconfig left behind (%v)", got, err)
 	}
@@ -147,6 +147,7 @@ func TestRunServesUntilItsCommandHasShutDown(t *testing.T) {
 	if got := u.pawl(t, "mode", "observe"); strings.Count(got.Stdout, "Mode: observe") != 2 {
 		t.Errorf("one command did not reach both pawls: %+v", got)
 	}
+	wantOutput(t, u.pawl(t, "mode", "enforce", "--user=amdin"), 0, `has not seen the user "amdin"`)
 	for _, p := range []*process.Process{first, second} {
 		p.Signal(syscall.SIGTERM)
 		<-p.Exited()
