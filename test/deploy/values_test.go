@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
 	"github.com/pawl-proxy/pawl/test/process"
@@ -89,6 +91,18 @@ func testEverything(t *testing.T, r *release) {
 			need(admin.AppsV1().StatefulSets(r.namespace).List(ctx, metav1.ListOptions{ResourceVersion: "0"}))(t)
 			if !strings.Contains(r.replicas[0].metrics(t), `served="cache"`) {
 				return errors.New("no read was served from the cache")
+			}
+			return nil
+		})
+	})
+	t.Run("a custom one too", func(t *testing.T) {
+		admin := r.client(r.replicas[0], cluster.Admin).CoreV1().RESTClient().(*rest.RESTClient)
+		list := admin.Get().AbsPath("/apis/monitoring.coreos.com/v1/prometheusrules").Param("resourceVersion", "0").URL().String()
+		eventually(t, func(ctx context.Context) error {
+			response := need(admin.Client.Do(need(http.NewRequestWithContext(ctx, http.MethodGet, list, http.NoBody))(t)))(t)
+			defer response.Body.Close()
+			if served := response.Header.Get("Pawl-Read"); served != "cache" {
+				return fmt.Errorf("the list was %s", served)
 			}
 			return nil
 		})

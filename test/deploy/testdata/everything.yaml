@@ -5,7 +5,7 @@ enforceUsers: [admin, "CN=a,O=b"]
 observeUsers: [system:serviceaccount:databases:operator]
 onRollback: [fence, metrics.k8s.io=resync]
 heartbeat: false
-cache: {resources: [pods, statefulsets.apps], memory: 64Mi}
+cache: {resources: [pods, statefulsets.apps, prometheusrules.monitoring.coreos.com], memory: 64Mi}
 clientCertificates: {caConfigMap: client-ca, users: [alice], groups: [developers]}
 ledger: {persistent: false, tlsSecret: etcd-client}
 shutdown: {delaySeconds: 3, drainSeconds: 1}

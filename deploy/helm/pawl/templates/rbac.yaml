@@ -18,6 +18,10 @@ rules:
   {{- range .Values.cache.resources }}
   {{- $parts := splitn "." 2 . }}
   - {apiGroups: [{{ $parts._1 | default "" | quote }}], resources: [{{ quote $parts._0 }}], verbs: [get, list, watch]}
+  {{- if contains "." ($parts._1 | default "") }}
+  # If it is a custom resource, a new default changes its objects without an event.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [{{ quote . }}], verbs: [get]}
+  {{- end }}
   {{- end }}
   {{- with .Values.clientCertificates }}
   {{- if .users }}
