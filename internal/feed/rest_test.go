@@ -2,14 +2,19 @@ package feed
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/limits"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
@@ -174,6 +179,28 @@ func TestEventsThatNoFeedSelectsCostNoMoreThanRounds(t *testing.T) {
 		}()
 		if rate := w.rate(time.Minute); rate > 3 || w.count(twins) != 1 || w.count(streams) != 2 {
 			w.Errorf("%.1f requests a second, %d twins and %d streams", rate, w.count(twins), w.count(streams))
+		}
+	})
+}
+
+func TestWhatATwinReadsIsNotCountedAsAWatchersMemory(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		request := httptest.NewRequestWithContext(w.Context(), http.MethodGet, "/", http.NoBody)
+		claim := limits.New(slog.New(slog.DiscardHandler)).Claim(httptest.NewRecorder(), request, &limits.Conn{}, limits.Stream)
+		w.must(claim.Enter("user"))
+		defer claim.Release()
+		for _, namespace := range []string{"n", "m"} { // The twin of two namespaces watches all.
+			spec := Spec{Scope: upstream.Scope{Resource: pods, Namespace: namespace}, Credential: identity.Own()}
+			f, err := w.tracker.Open(claim.Meter(w.Context(), 1<<20), spec, 10)
+			w.must(err)
+			defer f.Close()
+		}
+		for range 100 {
+			time.Sleep(time.Second)
+			w.write(watch.Modified, "other", strings.Repeat("x", 1000))
+		}
+		if w.count(twins) != 1 || claim.Answer() > 0 {
+			w.Errorf("with %d twins, the watcher is held to %d bytes", w.count(twins), claim.Answer())
 		}
 	})
 }

@@ -96,10 +96,13 @@ func (g *group) behindTwins(sets []feedSet) bool {
 
 func (g *group) startTwin(at *upstream.Upstream, as eventProbe, from consistency.Revision) *twin {
 	t := &twin{scope: as.scope, opened: make(chan struct{})}
-	t.ctx, t.stop = context.WithCancel(as.ctx)
+	// The feed's own context would have the twin's events counted as memory that the feed's client holds.
+	t.ctx, t.stop = context.WithCancel(g.tracker.life)
+	unlink := context.AfterFunc(as.ctx, t.stop)
 	t.shown.Store(uint64(from))
 	go func() {
 		defer t.stop()
+		defer unlink()
 		began := time.Now()
 		req := Spec{Scope: as.scope, Header: metadataOnly, Credential: as.credential}.Request(from, 0)
 		req.Twin = true

@@ -144,7 +144,7 @@ func TestWriteWithUnknownOutcomeIsNotSentAgain(t *testing.T) {
 // kubernetes#135279: an apiserver retires a connection after one bad token, so a proxy that mixes callers dials ever more.
 func TestBadTokensDoNotRetireOthersConnections(t *testing.T) {
 	t.Parallel()
-	const few = 8
+	const few = 10 // With those of the twin and of probes, on a slow machine.
 	c := sharedCluster(t)
 
 	counter := balance(t, c.APIServers[0].Endpoint)
