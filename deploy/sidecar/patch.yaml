@@ -7,26 +7,6 @@ spec:
     metadata:
       labels:
         pawl: sidecar
-      annotations:
-        # An annotation needs no ConfigMap, and so no knowledge of the namespace.
-        pawl-kubeconfig: |
-          apiVersion: v1
-          kind: Config
-          clusters:
-            - name: pawl
-              cluster:
-                server: https://127.0.0.1:6444
-                certificate-authority: /var/run/pawl/ca.crt
-          users:
-            - name: pawl
-              user:
-                tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
-          contexts:
-            - name: pawl
-              context:
-                cluster: pawl
-                user: pawl
-          current-context: pawl
     spec:
       initContainers:
         - name: pawl
@@ -37,6 +17,7 @@ spec:
           # Flags are variables here, because a patch can add to those.
           env:
             - {name: PAWL_STATE_DIR, value: /var/lib/pawl}
+            - {name: PAWL_WRITE_POD_KUBECONFIG, value: /var/lib/pawl/kubeconfig}
             - {name: PAWL_LISTEN, value: "127.0.0.1:6444"}
             - {name: PAWL_GRPC_LISTEN, value: ":6445"}
             - {name: PAWL_METRICS_LISTEN, value: ":6446"}
@@ -75,14 +56,9 @@ spec:
           env:
             - {name: KUBECONFIG, value: /etc/pawl/kubeconfig}
           volumeMounts:
-            - {name: pawl-kubeconfig, mountPath: /etc/pawl, readOnly: true}
-            # The CA alone, which exists once the startup probe has passed.
+            # These files alone, which exist once the startup probe has passed.
+            - {name: pawl-state, subPath: kubeconfig, mountPath: /etc/pawl/kubeconfig, readOnly: true}
             - {name: pawl-state, subPath: ca.crt, mountPath: /var/run/pawl/ca.crt, readOnly: true}
       volumes:
         - name: pawl-state
           emptyDir: {}
-        - name: pawl-kubeconfig
-          downwardAPI:
-            items:
-              - path: kubeconfig
-                fieldRef: {fieldPath: "metadata.annotations['pawl-kubeconfig']"}

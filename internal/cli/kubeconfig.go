@@ -7,19 +7,14 @@ import (
 	"net/url"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/pawl-proxy/pawl/internal/statedir"
 )
 
-const (
-	// kubeconfigName names the cluster, the user and the context in the kubeconfigs that pawl writes.
-	kubeconfigName = "pawl"
-
-	serviceAccountToken = "/var/run/secrets/kubernetes.io/serviceaccount/token"
-)
+// kubeconfigName names the cluster, the user and the context in the kubeconfigs that pawl writes.
+const kubeconfigName = "pawl"
 
 type kubeconfigFlags struct {
 	state     stateFlags
@@ -59,12 +54,7 @@ func (f *kubeconfigFlags) print(cmd *cobra.Command) error {
 	if user.ClientCertificate != "" || len(user.ClientCertificateData) > 0 {
 		notef(cmd, "this user has a client certificate, which counts only if pawl runs with --client-ca-file")
 	}
-	data, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{kubeconfigName: cluster},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{kubeconfigName: user},
-		Contexts:       map[string]*clientcmdapi.Context{kubeconfigName: {Cluster: kubeconfigName, AuthInfo: kubeconfigName, Namespace: namespace}},
-		CurrentContext: kubeconfigName,
-	})
+	data, err := clientKubeconfig(cluster, user, namespace)
 	if err != nil {
 		return err
 	}
@@ -74,7 +64,7 @@ func (f *kubeconfigFlags) print(cmd *cobra.Command) error {
 
 // user is the client's own credential and namespace. In a pod, clients find the namespace beside the token.
 func (f *kubeconfigFlags) user() (user *clientcmdapi.AuthInfo, namespace string, err error) {
-	serviceAccount := &clientcmdapi.AuthInfo{TokenFile: serviceAccountToken}
+	serviceAccount := serviceAccountUser()
 	if f.inCluster {
 		return serviceAccount, "", nil
 	}

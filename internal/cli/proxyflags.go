@@ -20,6 +20,8 @@ type proxyFlags struct {
 	config          proxy.Config
 	mode, reads     string
 	writeKubeconfig string
+	// writePodKubeconfig is a flag of "serve" alone.
+	writePodKubeconfig string
 	// state is set if the state directory is a default one.
 	state statedir.Choice
 }
@@ -78,8 +80,10 @@ func (f *proxyFlags) newProxy(cmd *cobra.Command) (*proxy.Proxy, error) {
 		}
 		c.StateDir = f.state.Path
 	}
-	if err := checkReplaceable(f.writeKubeconfig, f.cluster.rules().GetLoadingPrecedence()); err != nil {
-		return nil, err
+	for flag, path := range map[string]string{"--write-kubeconfig": f.writeKubeconfig, "--write-pod-kubeconfig": f.writePodKubeconfig} {
+		if err := checkReplaceable(flag, path, f.cluster.rules().GetLoadingPrecedence()); err != nil {
+			return nil, err
+		}
 	}
 	return proxy.New(*c)
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,8 @@ func newServeCommand() *cobra.Command {
 			})
 		},
 	}
+	cmd.Flags().StringVar(&flags.writePodKubeconfig, "write-pod-kubeconfig", "",
+		"`file` to get pawl's address and CA, with the service account and the namespace of pawl's pod")
 	flags.addFlags(cmd, proxyDefaults{
 		listen: defaultListen, grpcListen: "127.0.0.1:6445", metricsListen: "127.0.0.1:6446", logLevel: "info",
 	})
@@ -56,6 +59,7 @@ func (f *proxyFlags) serve(ctx context.Context, cmd *cobra.Command, work func(ct
 	if err != nil {
 		return err
 	}
+	podErr := f.publishPodKubeconfig(p) // Only Run frees what p holds.
 	ctx, stop := context.WithCancel(ctx)
 	stopped := make(chan error, 1)
 	go func() {
@@ -71,7 +75,7 @@ func (f *proxyFlags) serve(ctx context.Context, cmd *cobra.Command, work func(ct
 		})
 		err = nil
 	}
-	if err == nil {
+	if err = cmp.Or(err, podErr); err == nil {
 		err = work(ctx, kubeconfig)
 	}
 	stop()
@@ -111,21 +115,21 @@ func writePrivate(path string, data []byte) error {
 	return statedir.WriteFile(path, data)
 }
 
-// checkReplaceable refuses a --write-kubeconfig that would destroy the user's own credentials.
-func checkReplaceable(path string, inputs []string) error {
+// checkReplaceable refuses a flag's file if writing it would destroy the user's own credentials.
+func checkReplaceable(flag, path string, inputs []string) error {
 	target, err := os.Stat(path)
 	if err != nil || !target.Mode().IsRegular() {
 		return nil
 	}
 	for _, input := range inputs {
 		if info, err := os.Stat(input); err == nil && os.SameFile(info, target) {
-			return errors.New("--write-kubeconfig names " + path + ", which pawl reads its own cluster from; name another file")
+			return errors.New(flag + " names " + path + ", which pawl reads its own cluster from; name another file")
 		}
 	}
 	if existing, err := clientcmd.LoadFromFile(path); err == nil {
 		for name := range existing.Clusters {
 			if name != kubeconfigName {
-				return fmt.Errorf("--write-kubeconfig would replace %s, which holds the cluster %q; name another file, or delete it", path, name)
+				return fmt.Errorf("%s would replace %s, which holds the cluster %q; name another file, or delete it", flag, path, name)
 			}
 		}
 	}

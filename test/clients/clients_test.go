@@ -40,6 +40,7 @@ func TestClients(t *testing.T) {
 	for name, test := range map[string]func(t *testing.T, namespace string){
 		"kubectl":    s.testKubectl,
 		"helm":       s.testHelm,
+		"rotation":   s.testRotation,
 		"javascript": s.testLibrary("node", "javascript/follow.js"),
 		"python":     s.testLibrary("python3", "python/follow.py"),
 	} {

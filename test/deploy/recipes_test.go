@@ -37,36 +37,46 @@ func (r *release) testRecipes(t *testing.T, operator client) {
 	r.lag(t)
 	r.write(t, operator, "unseen")
 
-	for name, components := range recipes {
+	for name := range recipes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := r.pods(t, operator.namespace, "recipe="+name, 1)[0]
-			if strings.HasPrefix(name, "service") {
-				p.route(r.host(), r.service.Endpoint)
-			}
-			var sidecar *container
-			for _, spec := range p.Spec.InitContainers {
-				sidecar = p.start(t, &spec)
-				sidecar.awaitProbes(t)
-			}
-			manager := &p.Spec.Containers[0]
-			if strings.HasSuffix(name, "in-cluster") {
-				manager.Env = append(manager.Env, corev1.EnvVar{Name: "KUBECONFIG"})
-			}
-			list := p.start(t, manager, "get", "--raw=/api/v1/namespaces/"+operator.namespace+"/configmaps?resourceVersion=0").output(t)
-			if fresh, want := strings.Contains(list, `"unseen"`), components != nil; fresh != want || manager.Name != "manager" {
-				t.Errorf("the container %q read a list that is fresh: %t, want %t", manager.Name, fresh, want)
-			}
-			who := p.start(t, manager, "auth", "whoami").output(t)
-			if want := "system:serviceaccount:" + operator.namespace + ":operator-" + name; !strings.Contains(who, want) {
-				t.Errorf("the operator is\n%s\nwant %s", who, want)
-			}
-			if sidecar != nil {
-				if sessions := sidecar.ask(t, "sessions", "-o=json"); !strings.Contains(sessions.Stdout, "process behind") {
-					t.Errorf("the sidecar does not take its callers for one process: %+v", sessions)
-				}
-			}
+			r.testRecipe(t, operator, name)
 		})
+	}
+}
+
+func (r *release) testRecipe(t *testing.T, operator client, name string) {
+	p := r.pods(t, operator.namespace, "recipe="+name, 1)[0]
+	if strings.HasPrefix(name, "service") {
+		p.route(r.host(), r.service.Endpoint)
+	}
+	var sidecar *container
+	for _, spec := range p.Spec.InitContainers {
+		sidecar = p.start(t, &spec)
+		sidecar.awaitProbes(t)
+	}
+	manager := &p.Spec.Containers[0]
+	if strings.HasSuffix(name, "in-cluster") {
+		manager.Env = append(manager.Env, corev1.EnvVar{Name: "KUBECONFIG"})
+	}
+	list := p.start(t, manager, "get", "--raw=/api/v1/namespaces/"+operator.namespace+"/configmaps?resourceVersion=0").output(t)
+	if fresh, want := strings.Contains(list, `"unseen"`), recipes[name] != nil; fresh != want || manager.Name != "manager" {
+		t.Errorf("the container %q read a list that is fresh: %t, want %t", manager.Name, fresh, want)
+	}
+	who := p.start(t, manager, "auth", "whoami").output(t)
+	if want := "system:serviceaccount:" + operator.namespace + ":operator-" + name; !strings.Contains(who, want) {
+		t.Errorf("the operator is\n%s\nwant %s", who, want)
+	}
+	if name == "sidecar" || name == "service" {
+		// Only Go clients look beside the token for it.
+		if got := p.start(t, manager, "config", "view", "-o=jsonpath={..namespace}").output(t); strings.TrimSpace(got) != operator.namespace {
+			t.Errorf("the kubeconfig's namespace is %q, want the pod's", got)
+		}
+	}
+	if sidecar != nil {
+		if sessions := sidecar.ask(t, "sessions", "-o=json"); !strings.Contains(sessions.Stdout, "process behind") {
+			t.Errorf("the sidecar does not take its callers for one process: %+v", sessions)
+		}
 	}
 }
 
