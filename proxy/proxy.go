@@ -57,7 +57,7 @@ func New(config Config) (*Proxy, error) {
 	p := &Proxy{config: config, h: newHandler(config)}
 	for _, wire := range []func() error{
 		p.wireWrites, p.wireUpstreams, p.wireListener, p.chooseState, p.wireState, p.wireIdentity,
-		p.wireGuard, p.wireCache, p.wireLimits, p.wireRescue, p.wireAdmin,
+		p.wireGuard, p.wireFindings, p.wireCache, p.wireLimits, p.wireRescue, p.wireAdmin,
 	} {
 		if err := wire(); err != nil {
 			p.close()

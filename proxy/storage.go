@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/internal/cache"
 	"github.com/pawl-proxy/pawl/internal/cachesource"
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
@@ -44,6 +45,14 @@ func (p *Proxy) wireGuard() (err error) {
 		return err
 	}
 	p.background(h.Guard.Run)
+	return nil
+}
+
+// wireFindings keeps them beside the ledger, which no other running pawl has.
+func (p *Proxy) wireFindings() error {
+	r := p.h.Report
+	r.Modes, r.Findings = p.h.Modes, findings.NewLog(findings.Beside(p.ledgerPath), r.Readers(p.h.Sessions), p.config.Log)
+	p.background(r.Findings.Run)
 	return nil
 }
 
@@ -84,7 +93,7 @@ func (p *Proxy) wireCache() (err error) {
 	}
 	config := cache.Config{
 		Auto: p.cacheNames.Auto, Memory: c.CacheMemory, MaxStaleness: c.MaxStaleness, BuiltIn: rules.BuiltIn, Log: c.Log,
-		Source: cachesource.Source{Pool: h.Upstreams, Feeds: h.Feeds, Guard: h.Guard},
+		Source: cachesource.Source{Pool: h.Upstreams, Feeds: h.Feeds, Guard: h.Guard, OnStall: h.Report.CacheStalled},
 	}
 	if len(c.EtcdEndpoints) > 0 {
 		if config.Witness, err = p.dialWitness(); err != nil {

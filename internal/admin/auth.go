@@ -48,6 +48,7 @@ func rightFor(method string) Right {
 	switch method {
 	case pawlv1.StatusService_GetStatus_FullMethodName,
 		pawlv1.StatusService_ListSessions_FullMethodName,
+		pawlv1.StatusService_GetReport_FullMethodName,
 		pawlv1.StatusService_WatchEvents_FullMethodName,
 		pawlv1.StatusService_ListIncidents_FullMethodName,
 		pawlv1.StatusService_GetIncident_FullMethodName:

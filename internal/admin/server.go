@@ -54,6 +54,8 @@ type Backend interface {
 	Status() *pawlv1.GetStatusResponse
 	// Sessions are ordered by user.
 	Sessions() []*pawlv1.Session
+	// Report covers the time since a moment, which may be zero.
+	Report(since time.Time) *pawlv1.Report
 	// SetMode sets the default mode if user is empty. MODE_UNSPECIFIED takes a user's own mode away.
 	SetMode(user string, mode pawlv1.Mode)
 }

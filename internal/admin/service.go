@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -47,6 +48,26 @@ func invalid(field, problem string, args ...any) error {
 
 func (s *service) GetStatus(context.Context, *pawlv1.GetStatusRequest) (*pawlv1.GetStatusResponse, error) {
 	return s.backend.Status(), nil
+}
+
+func (s *service) GetReport(_ context.Context, request *pawlv1.GetReportRequest) (*pawlv1.GetReportResponse, error) {
+	since, err := ReportStart(request)
+	if err != nil {
+		return nil, err
+	}
+	return &pawlv1.GetReportResponse{Report: s.backend.Report(since)}, nil
+}
+
+// ReportStart returns the moment from which a report is asked for, or zero.
+func ReportStart(request *pawlv1.GetReportRequest) (time.Time, error) {
+	switch since := request.GetSince(); {
+	case since == nil:
+		return time.Time{}, nil
+	case since.AsDuration() <= 0:
+		return time.Time{}, invalid("since", "must be above 0")
+	default:
+		return time.Now().Add(-since.AsDuration()), nil
+	}
 }
 
 func (s *service) ListSessions(_ context.Context, request *pawlv1.ListSessionsRequest) (*pawlv1.ListSessionsResponse, error) {

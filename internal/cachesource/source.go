@@ -37,6 +37,8 @@ type Source struct {
 	Pool  *upstream.Pool
 	Feeds *feed.Tracker
 	Guard *guard.Guard
+	// OnStall is as in feed.Spec.
+	OnStall func(feed.Stall)
 }
 
 func (s Source) admit(ctx context.Context, verb rules.Verb, key cache.Key, name string) (context.Context, *guard.Admission, error) {
@@ -99,7 +101,7 @@ func (s Source) Follow(ctx context.Context, key cache.Key, from consistency.Revi
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	slow := time.AfterFunc(openTimeout, func() { cancel(errNotOpened) })
-	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: key.Scope(), Header: req.Header, Credential: req.Credential, Vet: req.Vet, Unread: unread}, from)
+	f, err := s.Feeds.Open(ctx, feed.Spec{Scope: key.Scope(), Header: req.Header, Credential: req.Credential, Vet: req.Vet, Unread: unread, OnStall: s.OnStall}, from)
 	slow.Stop()
 	if refusal, ok := errors.AsType[*feed.Refusal](err); ok {
 		_ = refusal.Body.Close()

@@ -49,7 +49,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		newRunCommand(), newServeCommand(), newKubeconfigCommand(),
-		newStatusCommand(), newSessionsCommand(), newEventsCommand(), newModeCommand(), newIncidentsCommand(),
+		newStatusCommand(), newReportCommand(), newSessionsCommand(), newEventsCommand(), newModeCommand(), newIncidentsCommand(),
 		newDoctorCommand(), newVersionCommand(), newChartCommand(),
 	}
 }

@@ -105,10 +105,14 @@ func printStatus(p *page, s *pawlv1.GetStatusResponse) {
 	printUserModes(p, s.GetUserModes())
 	printCache(p, s.GetCache())
 	section(p, []string{"UNPROTECTED", "REASON"}, unprotected(s), slices.Clone)
-	section(p, []string{"MISSING PERMISSION", "COST"}, s.GetMissingPermissions(), func(m *pawlv1.MissingPermission) []string {
+	printMissingPermissions(p, s.GetMissingPermissions())
+	printCaveats(p, s.GetCaveats())
+}
+
+func printMissingPermissions(p *page, missing []*pawlv1.MissingPermission) {
+	section(p, []string{"MISSING PERMISSION", "COST"}, missing, func(m *pawlv1.MissingPermission) []string {
 		return []string{m.GetPermission(), m.GetCost()}
 	})
-	printCaveats(p, s.GetCaveats())
 }
 
 // printCaveats gives each remedy a line of its own, since both are sentences.

@@ -12,6 +12,7 @@ import (
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/statedir"
@@ -48,7 +49,7 @@ func (f *remoteFlags) connectWithLedgers(ctx context.Context) (targets, error) {
 	return ts, nil
 }
 
-// stoppedPawl answers the calls about incidents, and no others, from a ledger.
+// stoppedPawl answers the calls about incidents and for the report, and no others, from the state directory.
 type stoppedPawl struct {
 	pawlv1.StatusServiceClient
 	path string
@@ -71,6 +72,16 @@ func (s stoppedPawl) incidents(ctx context.Context) ([]ledger.Incident, error) {
 func (s stoppedPawl) ListIncidents(ctx context.Context, _ *pawlv1.ListIncidentsRequest, _ ...grpc.CallOption) (*pawlv1.ListIncidentsResponse, error) {
 	incidents, err := s.incidents(ctx)
 	return &pawlv1.ListIncidentsResponse{Incidents: admin.Summarize(incidents...)}, err
+}
+
+func (s stoppedPawl) GetReport(_ context.Context, request *pawlv1.GetReportRequest, _ ...grpc.CallOption) (*pawlv1.GetReportResponse, error) {
+	since, err := admin.ReportStart(request)
+	if err != nil {
+		return nil, err
+	}
+	report := findings.Beside(s.path).Read(since)
+	report.NextSteps = findings.Advise(report, findings.Settings{})
+	return &pawlv1.GetReportResponse{Report: report}, nil
 }
 
 func (s stoppedPawl) incident(ctx context.Context, id uint64) (ledger.Incident, error) {

@@ -18,6 +18,8 @@ var (
 type Listing struct {
 	Revision, Newest consistency.Revision
 	Objects          int
+	// Latest is the object whose revision is Newest.
+	Latest Part
 }
 
 // A Source reads what one watch selects, with that watch's credential.

@@ -79,6 +79,11 @@ func (e *Expectation) Lacks(c Change) bool {
 	return !sent()
 }
 
+// AwaitLacking waits for a change that the watch Lacks, until it comes or either ends.
+func (e *Expectation) AwaitLacking(ctx context.Context, c Change, late OnLate) {
+	_ = e.watch.awaitEvent(ctx, c.Revision, late, e.sent(c))
+}
+
 // Await waits until the watch has been sent a change, if it must show it. It returns when the watch was last sent anything.
 func (e *Expectation) Await(ctx context.Context, c Change, late OnLate) (sent time.Time, err error) {
 	w := e.watch

@@ -38,6 +38,8 @@ type Spec struct {
 	Vet func(context.Context, *upstream.Link) error
 	// Unread, if set, reports that for now nobody depends on the feed being live. Nothing is then spent on finding its lag.
 	Unread func() bool
+	// OnStall, if set, is told when the watch is found to lack an event. It must not block.
+	OnStall func(Stall)
 }
 
 // Request returns a watch of the spec from a revision. A timeout of 0 leaves it to the apiserver.
@@ -83,6 +85,8 @@ type Feed struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	search *search // the attempts since the feed last came further
+	// followed is set for a Follower's, which never moves.
+	followed bool
 
 	// When Next began to wait, or 0, and when the stream was last found to miss nothing, by Tracker.now.
 	waiting, confirmed atomic.Int64

@@ -103,6 +103,16 @@ func (c feedSet) clear(revision consistency.Revision) {
 	}
 }
 
+// lagging records that the set's apiserver is behind. Followers alone leave its link in use, since they change nothing.
+func (c feedSet) lagging(since time.Time) {
+	link, resource := c[0].stream.Link, c.group().resource
+	if slices.ContainsFunc(c, func(m member) bool { return !m.followed }) {
+		link.Lagging(resource, since)
+	} else {
+		link.Upstream().MarkLagging(resource, since)
+	}
+}
+
 func (c feedSet) move(cause *moveError) {
 	for _, m := range c {
 		m.stream.stop(cause)

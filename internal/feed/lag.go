@@ -135,8 +135,8 @@ func (g *group) moveIfLate(c feedSet, best peer, late consistency.Revision) cons
 		return 0
 	}
 	best.link.AllowWork()
-	c[0].stream.Link.Lagging(g.resource, began)
-	c.move(&moveError{reason: Lagging, missed: late})
+	c.lagging(began)
+	c.move(&moveError{reason: Lagging, missed: late, known: began})
 	return late
 }
 
@@ -165,12 +165,12 @@ func (g *group) moveIfLagging(ctx context.Context, c feedSet, best peer, written
 	if best.revision >= missed {
 		best.link.AllowWork()
 	}
-	move := &moveError{reason: Lagging, missed: missed}
+	move := &moveError{reason: Lagging, missed: missed, known: began}
 	if unprobeable(probeErr) {
 		// Nothing shows that it lags, and nothing could.
 		move.reason, missed = Ended, 0
 	} else {
-		c[0].stream.Link.Lagging(g.resource, began)
+		c.lagging(began)
 	}
 	c.move(move)
 	return missed

@@ -73,6 +73,35 @@ func (p prober) refresh(link *upstream.Link, target consistency.Revision) (consi
 	return p.cacheRevision(link)
 }
 
+// bringUp returns how far a watch cache has come just after a quorum list, which from Kubernetes 1.31 brings a healthy one
+// to storage's revision.
+func (p prober) bringUp(link *upstream.Link) (have, stored consistency.Revision, err error) {
+	if stored, err = p.lookUp(link, url.Values{}, sampleTimeout); err == nil {
+		have, err = p.lookUp(link, url.Values{"resourceVersion": {"0"}}, sampleTimeout)
+	}
+	return have, stored, err
+}
+
+// A WatchCache is that of one resource behind one link, for a caller that has no feed.
+type WatchCache struct {
+	prober prober
+	link   *upstream.Link
+}
+
+// WatchCacheOf returns one that is asked with the credential, until ctx ends.
+func WatchCacheOf(ctx context.Context, link *upstream.Link, scope upstream.Scope, credential identity.Credential) WatchCache {
+	return WatchCache{prober{ctx: ctx, group: &group{}, scope: scope, credential: credential}, link}
+}
+
+// Revision returns how far it has come.
+func (c WatchCache) Revision() (consistency.Revision, error) { return c.prober.cacheRevision(c.link) }
+
+// MayLag reports whether it fails to catch up with storage at once.
+func (c WatchCache) MayLag() bool {
+	have, stored, err := c.prober.bringUp(c.link)
+	return have < stored || errors.Is(err, context.DeadlineExceeded)
+}
+
 // lookUp lists one name, and returns the list's revision.
 func (p prober) lookUp(link *upstream.Link, query url.Values, timeout time.Duration) (consistency.Revision, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, timeout)

@@ -3,7 +3,6 @@ package feed
 import (
 	"cmp"
 	"errors"
-	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -196,18 +195,14 @@ func (s *sampled) choose(t *Tracker, sets []feedSet) []feedSet {
 	return sets[:min(1+int(time.Duration(unheard)*sampleInterval/cycle), maxSampled, len(sets))]
 }
 
-// catchUp returns storage's revision if the set's watch cache has reached it, or 0. From Kubernetes 1.31 the quorum list
-// brings a healthy one there.
+// catchUp returns storage's revision if the set's watch cache has reached it, or 0.
 func (c feedSet) catchUp() consistency.Revision {
 	m, ok := c.lender()
 	if !ok {
 		return 0
 	}
-	p, have := m.prober(), consistency.Revision(0)
-	stored, err := p.lookUp(m.stream.Link, url.Values{}, sampleTimeout)
-	if err == nil {
-		have, err = p.lookUp(m.stream.Link, url.Values{"resourceVersion": {"0"}}, sampleTimeout)
-	}
+	p := m.prober()
+	have, stored, err := p.bringUp(m.stream.Link)
 	if p.noteWait(err); errors.Is(err, errRefused) {
 		_, _ = c.refresh(0) // This rules the lender out.
 	}

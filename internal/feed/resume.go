@@ -44,7 +44,12 @@ type moveError struct {
 	reason Reason
 	// missed is the revision of an event that the next upstream must have. It may be 0.
 	missed consistency.Revision
+	// known is when that event was known to exist.
+	known time.Time
 }
+
+// isStall reports whether there is evidence that the stream lacked an event.
+func (e *moveError) isStall() bool { return e.missed > 0 && e.reason != Ended }
 
 func (e *moveError) Error() string { return "the watch is " + string(e.reason) }
 
@@ -93,6 +98,9 @@ func (f *Feed) resume(cause error) error {
 	}
 	if fresh && s.ending == nil {
 		f.group.tracker.OnMove(f.group.resource, s.left.Upstream(), f.stream.Link.Upstream(), s.reason)
+		if s.isStall() && f.spec.OnStall != nil {
+			f.spec.OnStall(Stall{Resource: f.group.resource, Upstream: s.left.Upstream(), For: time.Since(s.known), Moved: true})
+		}
 	}
 	return nil
 }

@@ -108,7 +108,7 @@ func (f *Feed) seeking(needed consistency.Revision) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	worthTrying := f.attempts.count < bookmarkTries || f.attempts.idleAt > 0 && f.attempts.idleAt < needed
-	return worthTrying && max(f.position.revision, f.sideBookmark) < needed && !f.sideWatching.Load()
+	return worthTrying && !f.followed && max(f.position.revision, f.sideBookmark) < needed && !f.sideWatching.Load()
 }
 
 // overdue reports whether the feed has waited long, without an event and without being found to miss none.
@@ -153,7 +153,7 @@ func (r sideWatch) run() {
 	// Where bookmarks never come, as for Events, an idle position expires under a good stream.
 	case seen.event > 0, seen.expired && r.stream.bookmarked.Load():
 		if sleep(r.ctx, lagGrace) && r.waiting.Load() == waiting {
-			r.stream.stop(&moveError{reason: Silent, missed: seen.event})
+			r.stream.stop(&moveError{reason: Silent, missed: seen.event, known: time.Now().Add(-lagGrace)})
 		}
 	}
 }

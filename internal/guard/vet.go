@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
@@ -95,6 +96,16 @@ func (g *Guard) forgetFits() {
 		if known, _ := key.(fitKey); known.link.Closed() || g.gates.Load().Named(known.domain) == nil {
 			g.fits.Delete(key)
 		}
+	}
+}
+
+// Screen returns a Vet that keeps a look at a resource's watch caches from those that hold a lost history.
+func (g *Guard) Screen(resource schema.GroupResource) func(context.Context, *upstream.Link) error {
+	return func(ctx context.Context, over *upstream.Link) error {
+		if vet := g.screen(g.DomainOf(resource), rules.List); vet != nil {
+			return vet(ctx, over)
+		}
+		return nil
 	}
 }
 

@@ -3,13 +3,16 @@ package handler
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/delivery"
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/process"
+	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/session"
 )
 
@@ -44,39 +47,73 @@ func (x *exchange) expectEvents(intent process.Write) (all expectations) {
 }
 
 // awaitEvents holds the answer to a committed write until the writer's watches have been sent the change, which may be nil.
-func (x *exchange) awaitEvents(all expectations, change *delivery.Change) {
+// It returns the expectations that are still the caller's to close.
+func (x *exchange) awaitEvents(all expectations, change *delivery.Change) expectations {
 	if change == nil {
-		return
+		return all
 	}
 	began := time.Now()
-	early := slices.ContainsFunc(all, func(e *delivery.Expectation) bool { return e.Lacks(*change) })
-	if !x.eventsFirst {
-		if early {
-			x.reportEarly(session.Observed, "was answered before the writer's watch had been sent its event")
-		}
-		return
+	early := slices.IndexFunc(all, func(e *delivery.Expectation) bool { return e.Lacks(*change) })
+	wait := report.Wait{For: findings.EventsFirst, Enforced: x.eventsFirst, AtRisk: early >= 0, Took: applyTime(began.Sub(x.arrived))}
+	switch {
+	case x.eventsFirst:
+		x.holdAnswer(all, *change, wait)
+	case early >= 0:
+		x.observeEarly(all[early], *change, wait)
+		return slices.Delete(all, early, early+1)
+	default:
+		x.h.Report.Waited(x.caller.User, wait)
 	}
+	return all
+}
+
+// holdAnswer waits for the events, and then for wait.Took, in which the client applies them.
+func (x *exchange) holdAnswer(all expectations, change delivery.Change, wait report.Wait) {
 	ctx, cancel := context.WithTimeout(x.ctx, eventWait)
 	defer cancel()
 	var sent time.Time
-	missed := false
+	var late atomic.Bool
+	began, missed := time.Now(), false
 	for _, e := range all {
-		at, err := e.Await(ctx, *change, func(w *delivery.Watch, revision consistency.Revision) { x.h.Feeds.Late(w.Resource, revision) })
+		at, err := e.Await(ctx, change, func(w *delivery.Watch, revision consistency.Revision) {
+			late.Store(true)
+			x.h.Feeds.Late(w.Resource, revision)
+		})
 		if missed = missed || err != nil; at.After(sent) {
 			sent = at
 		}
 	}
-	sleepExactly(time.Until(sent.Add(applyTime(began.Sub(x.arrived)))))
-	x.h.Report.Telemetry.RecordWait("events-first", time.Since(began))
+	sleepExactly(time.Until(sent.Add(wait.Took)))
+	wait.Took = time.Since(began)
+	x.h.Report.Waited(x.caller.User, wait)
+	fault := report.Fault{Kind: session.EarlyAnswer, Outcome: session.Prevented, Happened: "waited for its event", Routine: !late.Load(), Late: wait.Took}
 	switch {
 	case x.ctx.Err() != nil: // Nobody gets the answer.
 	case missed:
-		x.reportEarly(session.Missed, "was answered though its event had not come, since the writer's watch lags or has ended")
-	case early:
-		x.reportEarly(session.Prevented, "waited for its event")
+		fault.Outcome, fault.Happened = session.Missed, "was answered though its event had not come, since the writer's watch lags or has ended"
+		x.h.Report.WriteFault(x.subject(), fault)
+	case wait.AtRisk:
+		x.h.Report.WriteFault(x.subject(), fault)
 	}
 }
 
-func (x *exchange) reportEarly(outcome session.Outcome, happened string) {
-	x.reportFault(session.EarlyAnswer, outcome, func() string { return happened })
+// observeEarly counts an answer that is ahead of its event, learns beside it by how much, and closes the expectation.
+func (x *exchange) observeEarly(e *delivery.Expectation, change delivery.Change, wait report.Wait) {
+	fault := report.Fault{
+		Kind: session.EarlyAnswer, Outcome: session.Observed, Routine: true, Happened: "was answered before the writer's watch had been sent its event",
+	}
+	x.h.Report.WriteFault(x.subject(), fault)
+	change.Labels = nil // It holds the answer's bytes.
+	x.beside(func(ctx context.Context) {
+		defer e.Close()
+		ctx, cancel := context.WithTimeout(ctx, eventWait)
+		defer cancel()
+		began := time.Now()
+		e.AwaitLacking(ctx, change, func(*delivery.Watch, consistency.Revision) { fault.Routine = false })
+		fault.Late = time.Since(began)
+		wait.Took += fault.Late
+		if x.h.Report.Waited(x.caller.User, wait); !fault.Routine {
+			x.h.Report.FoundFault(x.subject(), fault)
+		}
+	})
 }

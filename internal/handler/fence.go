@@ -92,12 +92,11 @@ func (x *exchange) mayWrite(intent process.Write) error {
 	if refusal == nil {
 		return nil
 	}
-	if x.h.Report.Telemetry.RecordRefusal(string(refusal.Reason), x.observe); x.observe {
+	write := fmt.Sprintf("%s %.320s %.320s by %s (%s)", x.info.Verb, x.resource, nameOf(intent.Object), x.caller.User, refusal.Reason)
+	if x.h.Report.OldWrite(x.subject(), refusal, write, x.observe); x.observe {
 		return nil
 	}
-	write := fmt.Sprintf("%s %.320s %.320s by %s (%s)", x.info.Verb, x.resource, nameOf(intent.Object), x.caller.User, refusal.Reason)
 	x.visit.Refused(refusal, write)
-	x.h.Report.Refused(&x.outcome, refusal, write)
 	return x.locked(refusal.Message)
 }
 

@@ -43,7 +43,7 @@ func (x *exchange) request() *upstream.Request {
 	header.Set("X-Forwarded-For", strings.Join(append(header.Values("X-Forwarded-For"), x.conn.limits.Address), ", "))
 	req := &upstream.Request{
 		Method: x.r.Method, URL: x.r.URL, Header: header, Credential: x.caller.Credential,
-		Resource: x.resource, Urgent: x.class() == limits.Lease, Stored: x.kind == kindWrite,
+		Resource: x.resource, Urgent: x.class() == limits.Lease, Stored: x.kind == kindWrite, Observed: x.observe,
 	}
 	if x.admission != nil {
 		req.Vet = x.admission.Vet

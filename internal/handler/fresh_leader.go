@@ -14,9 +14,11 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/delivery"
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/process"
+	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/session"
 )
 
@@ -43,7 +45,7 @@ func (x *exchange) awaitView(write process.Lease) error {
 	for behind != nil && pause(ctx, viewPause) {
 		behind = x.catchUp(ctx, late)
 	}
-	x.h.Report.Telemetry.RecordWait("fresh-leader", time.Since(began))
+	x.h.Report.Waited(x.caller.User, report.Wait{For: findings.FreshLeader, Lease: write.Name.String(), Enforced: true, AtRisk: true, Took: time.Since(began)})
 	switch {
 	case x.ctx.Err() != nil:
 		return context.Cause(x.ctx)
@@ -84,12 +86,19 @@ func (x *exchange) catchUp(ctx context.Context, late delivery.OnLate) error {
 
 // observeView counts an acquisition that Fresh leader would have held up.
 func (x *exchange) observeView(taken process.Lease) {
-	if open, _ := x.visit.View(); len(open) == 0 {
+	wait := report.Wait{For: findings.FreshLeader, Lease: taken.Name.String(), AtRisk: true}
+	if open, _ := x.visit.View(); len(open) == 0 || !x.h.Observing.views.Allow() {
+		x.h.Report.Waited(x.caller.User, wait)
 		return
 	}
-	x.observeBeside(x.h.Observing.views, func(ctx context.Context) {
+	x.beside(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, observeTimeout/2)
+		defer cancel()
+		began := time.Now()
 		var lagging atomic.Pointer[delivery.Watch]
 		_ = x.catchUp(ctx, func(w *delivery.Watch, _ consistency.Revision) { lagging.Store(w) }) // Only a late event is evidence.
+		wait.Took = min(time.Since(began), viewWait)
+		x.h.Report.Waited(x.caller.User, wait)
 		if w := lagging.Load(); w != nil {
 			x.reportStale(taken, session.Observed, fmt.Sprintf("went through, though its watch of %.320s was behind", w.Resource))
 		}
@@ -97,8 +106,9 @@ func (x *exchange) observeView(taken process.Lease) {
 }
 
 func (x *exchange) reportStale(lease process.Lease, outcome session.Outcome, happened string) {
-	x.reportFault(session.StaleAcquisition, outcome, func() string {
-		return fmt.Sprintf("that gives %s the Lease %s %s", x.visit.Process(), lease.Name, happened)
+	x.h.Report.WriteFault(x.subject(), report.Fault{
+		Kind: session.StaleAcquisition, Outcome: outcome, Lease: lease.Name.String(),
+		Happened: fmt.Sprintf("that gives %s the Lease %s %s", x.visit.Process(), lease.Name, happened),
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/delivery"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
 )
@@ -59,6 +60,7 @@ type listScan struct {
 	newest   consistency.Revision // the highest among the items so far
 	revision consistency.Revision // the list's own, once it is stated
 	stated   bool
+	items    int
 }
 
 // next returns the next item, or io.EOF after a whole list that may be shown.
@@ -78,6 +80,7 @@ func (s *listScan) next() (wire.Item, error) {
 	if err != nil {
 		return item, cmp.Or(s.recordEnd(), io.EOF)
 	}
+	s.items++
 	if revision, ok := consistency.ParseRevision(item.ResourceVersion); ok {
 		s.newest = max(s.newest, revision)
 		s.x.note(fact{kind: itemListed, object: item.Meta})
@@ -114,6 +117,8 @@ func (s *listScan) recordEnd() error {
 		s.x.note(fact{kind: unprotected, reason: opaqueRevision})
 	case s.x.quorum:
 		s.x.note(fact{kind: readSettled, revision: s.revision, begun: s.resp.Sent})
+	case s.list.Head().Continue == "":
+		s.x.observeRead(s.resp.Link, delivery.Listing{Revision: s.revision, Objects: s.items})
 	}
 	return nil
 }

@@ -9,7 +9,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/process"
+	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/session"
 )
 
@@ -37,9 +39,9 @@ func (x *exchange) asLeader(intent process.Write) (whileLeading context.Context,
 		return x.ctx, func() {}, nil
 	}
 	if len(verdict.Ended) > 0 {
-		began := time.Now()
+		began, lease := time.Now(), verdict.Ended[0].Name.String()
 		verdict = x.confirmDeposed(intent, verdict)
-		x.h.Report.Telemetry.RecordWait("one-leader", time.Since(began))
+		x.h.Report.Waited(x.caller.User, report.Wait{For: findings.OneLeader, Lease: lease, Enforced: true, Took: time.Since(began)})
 	}
 	if len(verdict.Ended) > 0 {
 		x.reportDeposed(verdict, session.Prevented, "was refused")
@@ -125,7 +127,8 @@ func (x *exchange) observeDeposed(intent process.Write, verdict process.Verdict)
 }
 
 func (x *exchange) reportDeposed(verdict process.Verdict, outcome session.Outcome, happened string) {
-	x.reportFault(session.DeposedWrite, outcome, func() string {
-		return fmt.Sprintf("%s: %s no longer holds the Lease %s", happened, x.visit.Process(), verdict.Ended[0].Name)
+	lease := verdict.Ended[0].Name.String()
+	x.h.Report.WriteFault(x.subject(), report.Fault{
+		Kind: session.DeposedWrite, Outcome: outcome, Lease: lease, Happened: fmt.Sprintf("%s: %s no longer holds the Lease %s", happened, x.visit.Process(), lease),
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/pawl-proxy/pawl/consistency"
+	"github.com/pawl-proxy/pawl/internal/delivery"
 	"github.com/pawl-proxy/pawl/internal/report"
 	"github.com/pawl-proxy/pawl/internal/upstream"
 	"github.com/pawl-proxy/pawl/internal/wire"
@@ -46,6 +47,9 @@ func (x *exchange) read() error {
 		req.MayWait = x.options.asked > x.seen.Floor && (x.observe || x.storageIsBelowAsked())
 		return x.forwardRead(req)
 	}
+	if x.kind == kindList && !x.quorum {
+		defer x.reportSpared()
+	}
 	if collection, req := x.cached(); collection != nil {
 		if answered, err := x.readCached(collection, req); answered {
 			return err
@@ -82,8 +86,11 @@ func (x *exchange) forwardRead(req *upstream.Request) error {
 	case x.kind == kindList:
 		return x.relayList(resp)
 	default:
-		if err := x.record(objectFact(resp)); err != nil {
+		f := objectFact(resp)
+		if err := x.record(f); err != nil {
 			return err
+		} else if f.kind == objectRead {
+			x.observeRead(resp.Link, delivery.Listing{Revision: f.revision, Objects: 1})
 		}
 	}
 	return x.relay(resp)

@@ -119,7 +119,10 @@ func (x *exchange) watchRequest() *upstream.Request {
 
 func (x *exchange) feedSpec() feed.Spec {
 	req := x.watchRequest()
-	return feed.Spec{Scope: x.scope(), Query: x.r.URL.Query(), Header: req.Header, Credential: req.Credential, Vet: req.Vet}
+	return feed.Spec{
+		Scope: x.scope(), Query: x.r.URL.Query(), Header: req.Header, Credential: req.Credential, Vet: req.Vet,
+		OnStall: func(stall feed.Stall) { x.h.Report.Stalled(x.caller.User, stall) },
+	}
 }
 
 // newDelivery returns the record of what an accepted watch is sent.
@@ -129,9 +132,15 @@ func (x *exchange) newDelivery() *delivery.Watch {
 		Selection: delivery.Selection{
 			Resource: x.resource, Part: delivery.Part{Namespace: scope.Namespace, Name: scope.Name}, Labels: o.LabelSelector, Fields: o.FieldSelector,
 		},
-		Source: watchsource.Source{
-			Client: x.client(), Open: x.ctx, Scope: scope, LabelSelector: o.query.Get("labelSelector"), FieldSelector: o.query.Get("fieldSelector"),
-		},
+		Source: x.source(x.ctx),
+	}
+}
+
+// source reads what the request selects, until open ends.
+func (x *exchange) source(open context.Context) watchsource.Source {
+	query := x.options.query
+	return watchsource.Source{
+		Client: x.client(), Open: open, Scope: x.scope(), LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector"),
 	}
 }
 
@@ -173,10 +182,10 @@ func (x *exchange) relayStream(req *upstream.Request) error {
 	case resp.Encoding() == wire.Unknown:
 		return x.relayUnreadable(resp)
 	}
-	return x.stream(resp.Header, resp.Encoding(), func(w *watcher) error { return w.relayEvents(resp.Body) })
+	return x.stream(resp.Header, resp.Encoding(), func(w *watcher) error { return w.relayEvents(resp) })
 }
 
-func (w *watcher) relayEvents(body io.Reader) error {
+func (w *watcher) relayEvents(resp *upstream.Response) error {
 	x, o, started := w.x, &w.x.options, time.Now()
 	var quiet *time.Timer
 	switch {
@@ -186,8 +195,13 @@ func (w *watcher) relayEvents(body io.Reader) error {
 		quiet = time.AfterFunc(quietOpening, func() { w.opening.Do(func() { x.note(fact{kind: watchOpened}) }) })
 		defer quiet.Stop()
 	}
-	for events := wire.NewEventReader(body, w.encoding); ; {
-		event, err := events.Next()
+	next := wire.NewEventReader(resp.Body, w.encoding).Next
+	if follower := x.followWatch(resp); follower != nil {
+		defer follower.Close()
+		next = follower.Through(next)
+	}
+	for {
+		event, err := next()
 		switch {
 		case errors.Is(err, io.EOF), x.ctx.Err() != nil:
 			return nil

@@ -38,7 +38,7 @@ func (x *exchange) write() error {
 		return err
 	}
 	expected := x.expectEvents(intent)
-	defer expected.close()
+	defer func() { expected.close() }()
 	req.Peek = wire.MaxObjectSize
 	if x.info.Verb == "deletecollection" {
 		req.Peek = listPeek
@@ -61,7 +61,7 @@ func (x *exchange) write() error {
 		x.wrote(intent, election, resp.Head)
 	}
 	if x.visit.Answered(); committed && len(expected) > 0 {
-		x.awaitEvents(expected, x.changeOf(req.Body, resp, taught))
+		expected = x.awaitEvents(expected, x.changeOf(req.Body, resp, taught))
 	}
 	return x.relay(resp)
 }

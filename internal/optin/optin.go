@@ -52,11 +52,15 @@ func namesOf(values []string) Names {
 
 // Has reports whether something is named, and notes that it has appeared.
 func (n Names) Has(name string) bool {
-	seen, named := n.seen[name]
-	if named && !seen.Load() {
+	if seen := n.seen[name]; seen != nil && !seen.Load() {
 		seen.Store(true)
 	}
-	return named || name != "" && n.seen[every] != nil
+	return n.Covers(name)
+}
+
+// Covers is Has for something that has not just appeared.
+func (n Names) Covers(name string) bool {
+	return n.seen[name] != nil || name != "" && n.seen[every] != nil
 }
 
 // Unseen lists the names that have not appeared.

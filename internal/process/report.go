@@ -3,6 +3,7 @@ package process
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -29,6 +30,18 @@ func (t *Table) ByUser() map[string][]*pawlv1.Process {
 		slices.SortFunc(processes, func(a, b *pawlv1.Process) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	}
 	return byUser
+}
+
+// Shared lists the processes that act under several users.
+func (t *Table) Shared() (shared []*pawlv1.SharedProcess) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.processes {
+		if len(p.users) > 1 {
+			shared = append(shared, &pawlv1.SharedProcess{Name: p.name, Users: slices.Sorted(maps.Keys(p.users))})
+		}
+	}
+	return shared
 }
 
 // Old describes a process that an incident still limits.

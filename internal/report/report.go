@@ -1,4 +1,4 @@
-// Package report says what pawl does. A Reporter is told what happens, and turns it into counts, metrics and events.
+// Package report says what pawl does. A Reporter is told what happens, and turns it into counts, findings, metrics and events.
 // A Backend answers the gRPC server from the present state. Neither makes a request wait.
 package report
 
@@ -17,7 +17,7 @@ import (
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/feed"
-	"github.com/pawl-proxy/pawl/internal/process"
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/session"
 	"github.com/pawl-proxy/pawl/internal/telemetry"
 	"github.com/pawl-proxy/pawl/internal/upstream"
@@ -30,16 +30,19 @@ const (
 	Cached    = "cache"
 )
 
-// A Reporter needs its Telemetry before it is told anything.
+// A Reporter needs its Telemetry, Findings and Modes before it is told anything.
 type Reporter struct {
 	Telemetry *telemetry.Telemetry
+	Findings  *findings.Log
+	Modes     *session.Modes
 	Events    admin.Events
 
-	log *slog.Logger
+	log   *slog.Logger
+	began time.Time
 	// keptOfWrites bounds the faults of each kind that reach the log and the recent events.
 	keptOfWrites [session.Faults]*rate.Limiter
-	// loggedMoves does the same for the log and feeds that stalled.
-	loggedMoves *rate.Limiter
+	// These do the same for the log, and watches that stalled or reads that were stale.
+	loggedStalls, loggedStale *rate.Limiter
 	// used is set by the first request.
 	used atomic.Bool
 
@@ -54,10 +57,11 @@ type Reporter struct {
 
 // New returns a Reporter that has counted nothing.
 func New(log *slog.Logger) *Reporter {
-	r := &Reporter{log: log, unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}
-	r.loggedMoves = rate.NewLimiter(rate.Every(time.Minute), 3)
+	r := &Reporter{log: log, began: time.Now(), unprotected: map[unprotectedKey]uint64{}, moves: map[string]uint64{}}
+	few := func() *rate.Limiter { return rate.NewLimiter(rate.Every(time.Minute), 3) }
+	r.loggedStalls, r.loggedStale = few(), few()
 	for fault := range r.keptOfWrites {
-		r.keptOfWrites[fault] = rate.NewLimiter(rate.Every(time.Minute), 3)
+		r.keptOfWrites[fault] = few()
 	}
 	return r
 }
@@ -92,7 +96,9 @@ func (o *Outcome) event(kind, happened string) *pawlv1.Event {
 
 // Finished counts a request at its end. A stream has no duration.
 func (r *Reporter) Finished(ctx context.Context, o *Outcome, code int, duration time.Duration) {
-	r.Read(o)
+	if r.Read(o); o.Served == Upgraded && duration > 0 {
+		r.addCost(o.User, &pawlv1.Cost{Kind: findings.QuorumRead, Enforced: true}, duration)
+	}
 	r.Telemetry.Record(ctx, telemetry.Request{Verb: o.Verb, Resource: o.Resource, Served: cmp.Or(o.Served, Forwarded), Code: code, Duration: duration})
 }
 
@@ -107,6 +113,9 @@ func (r *Reporter) Read(o *Outcome) {
 	o.counted = true
 	if o.addTo(&r.reads); o.Session != nil {
 		o.addTo(&o.Session.Counts)
+	}
+	if o.Served == Upgraded || o.WouldUpgrade {
+		r.addCost(o.User, &pawlv1.Cost{Kind: findings.QuorumRead, Enforced: o.Served == Upgraded, Requests: 1, AtRisk: 1}, 0)
 	}
 	switch {
 	case !r.Events.Watched():
@@ -132,15 +141,6 @@ func (r *Reporter) Unprotected(o *Outcome, reason string) {
 	}
 }
 
-// Refused tells of a write that was refused for its process's view.
-func (r *Reporter) Refused(o *Outcome, refusal *process.Refusal, write string) {
-	if r.refused.Add(1); r.Events.Watched() {
-		event := o.event("WriteRefused", "")
-		event.Incident, event.Message = refusal.Incident, fmt.Sprintf("refused %s: %s", refusal.Process, write)
-		r.Events.PublishPassing(event)
-	}
-}
-
 // Failover tells of a request that left an upstream.
 func (r *Reporter) Failover(from *upstream.Upstream, resource schema.GroupResource, reason upstream.Reason) {
 	r.Telemetry.RecordFailover(from.URL(), string(reason))
@@ -157,10 +157,6 @@ func (r *Reporter) FeedMoved(resource schema.GroupResource, from, to *upstream.U
 	r.mu.Lock()
 	r.moves[string(reason)]++
 	r.mu.Unlock()
-	if (reason == feed.Lagging || reason == feed.Silent) && r.loggedMoves.Allow() {
-		r.log.Warn("a watch had stalled and was moved; \"pawl status\" counts further ones",
-			"resource", resource.String(), "reason", reason, "from", from.URL(), "to", to.URL())
-	}
 	if r.Events.Watched() {
 		r.Events.PublishPassing(&pawlv1.Event{
 			Type: "FeedMoved", Upstream: from.URL(), Resource: resource.String(),

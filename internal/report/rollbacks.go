@@ -9,9 +9,11 @@ import (
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/admin"
 	"github.com/pawl-proxy/pawl/internal/checklist"
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/guard"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
+	"github.com/pawl-proxy/pawl/internal/process"
 )
 
 // rescueShownFor is how long the status goes on reading the progress of a rescue that no longer holds anything up.
@@ -25,6 +27,7 @@ func (r *Reporter) Incident(change guard.Change, incident ledger.Incident) {
 	case guard.Opened:
 		log.Error(incident.Extent(), "evidence", incident.Evidence.String(), "see", "pawl incidents show")
 		r.Telemetry.RecordIncident(incident.Domain)
+		r.rolledBack(incident)
 		// After a restart an open incident is told again.
 		event.Time, event.Upstream = admin.Timestamp(incident.Opened), incident.Evidence.Upstream
 		event.Message = fmt.Sprintf("%s; run \"pawl incidents show %d\"", incident.Extent(), incident.ID)
@@ -37,6 +40,33 @@ func (r *Reporter) Incident(change guard.Change, incident ledger.Incident) {
 		event.Message = fmt.Sprintf("incident %d was acknowledged by %s", incident.ID, incident.Ack.By)
 	}
 	r.Events.Publish(event)
+}
+
+// rolledBack adds an incident to the report of each user of its domain.
+func (r *Reporter) rolledBack(incident ledger.Incident) {
+	if incident.Opened.Before(r.began) {
+		return
+	}
+	for _, user := range incident.Sessions {
+		r.addFinding(user, &pawlv1.Finding{
+			Kind: findings.Rollback, Prevented: !r.Modes.Observed(user), Incident: incident.ID, Count: 1,
+			Example: fmt.Sprintf("%s; run \"pawl incidents show %d\"", incident.Extent(), incident.ID),
+		})
+	}
+}
+
+// OldWrite tells of a write that was refused for its process's view, or that observe mode let through.
+func (r *Reporter) OldWrite(o Outcome, refusal *process.Refusal, write string, observed bool) {
+	r.Telemetry.RecordRefusal(string(refusal.Reason), observed)
+	r.addFinding(o.User, &pawlv1.Finding{Kind: findings.WriteAfterRollback, Prevented: !observed, Incident: refusal.Incident, Count: 1, Example: write})
+	if observed {
+		return
+	}
+	if r.refused.Add(1); r.Events.Watched() {
+		event := o.event("WriteRefused", "")
+		event.Incident, event.Message = refusal.Incident, fmt.Sprintf("refused %s: %s", refusal.Process, write)
+		r.Events.PublishPassing(event)
+	}
 }
 
 func (b *Backend) describeRollbacks(s *pawlv1.GetStatusResponse) {

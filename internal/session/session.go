@@ -37,6 +37,8 @@ type Session struct {
 	Writes WriteCounts
 
 	user string
+	// taken is how many of its reads TakeReads has returned.
+	taken atomic.Uint64
 
 	// Guarded by the table's lock.
 	requests int

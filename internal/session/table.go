@@ -106,6 +106,18 @@ func (t *Table) List() (sessions []*pawlv1.Session) {
 	return sessions
 }
 
+// TakeReads returns, for each user that has any, the reads since the last call. Calls must not overlap.
+func (t *Table) TakeReads() map[string]uint64 {
+	reads := map[string]uint64{}
+	for _, s := range t.all() {
+		total := s.Counts.Reads.Load()
+		if fresh := total - s.taken.Swap(total); fresh > 0 {
+			reads[s.user] = fresh
+		}
+	}
+	return reads
+}
+
 // Users names the sessions that have seen any of the matching resources.
 func (t *Table) Users(match func(schema.GroupResource) bool) (users []string) {
 	matches := func(f *pawlv1.Floor) bool { return match(schema.ParseGroupResource(f.GetResource())) }

@@ -10,6 +10,7 @@
 //	ca.crt           the certificate alone, for clients
 //	ledger[-N].db    the ledgers, which have a format of their own
 //	manifests/       copies of the objects that incidents lost, likewise
+//	report/          what went wrong and what was prevented, likewise
 //	cluster.json     in a default directory, which of the clusters at its URL it belongs to; it has a format of its own
 //	running/ID.json  one record for each running pawl, locked for as long as it runs
 //	running/ID.*     other files that last only as long as their lock

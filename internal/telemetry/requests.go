@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/process"
 )
 
@@ -42,6 +43,7 @@ type requestMetrics struct {
 	failovers metric.Int64Counter
 	incidents metric.Int64Counter
 	refusals  metric.Int64Counter
+	findings  metric.Int64Counter
 	waits     metric.Float64Histogram
 
 	// Building labels would cost more than counting, so they are kept. Each part of the key has few values.
@@ -71,6 +73,8 @@ func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
 		metric.WithDescription("Incidents that opened while this pawl ran."))
 	refusals, refusalsErr := meter.Int64Counter("pawl_refused_writes_total",
 		metric.WithDescription("Writes of old processes that pawl refused, or in observe mode would have."))
+	found, foundErr := meter.Int64Counter("pawl_findings_total",
+		metric.WithDescription("Faults for which pawl has evidence, as in its report."))
 	waits, waitsErr := meter.Float64Histogram("pawl_write_wait_seconds",
 		metric.WithDescription("Time for which a guarantee held a write or its answer."),
 		metric.WithExplicitBucketBoundaries(latencyBuckets...))
@@ -78,11 +82,15 @@ func newRequestMetrics(meter metric.Meter) (*requestMetrics, error) {
 	for _, reason := range []process.Reason{process.Stale, process.Restored, process.Restart} {
 		refusals.Add(context.Background(), 0, with("reason", string(reason), "mode", "enforce"))
 	}
+	for _, kind := range findings.Kinds {
+		found.Add(context.Background(), 0, findingLabels(kind, false))
+		found.Add(context.Background(), 0, findingLabels(kind, true))
+	}
 	m := &requestMetrics{
-		count: count, duration: duration, failovers: failovers, incidents: incidents, refusals: refusals, waits: waits,
+		count: count, duration: duration, failovers: failovers, incidents: incidents, refusals: refusals, findings: found, waits: waits,
 		labels: map[requestKind]requestLabels{},
 	}
-	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr, refusalsErr, waitsErr)
+	return m, errors.Join(countErr, durationErr, failoversErr, incidentsErr, refusalsErr, foundErr, waitsErr)
 }
 
 // Record counts a request, and describes it in the span that Trace put in ctx.
@@ -124,6 +132,18 @@ func (t *Telemetry) RecordRefusal(reason string, observed bool) {
 		mode = "observe"
 	}
 	t.requests.refusals.Add(context.Background(), 1, with("reason", reason, "mode", mode))
+}
+
+// RecordFindings counts faults of one kind.
+func (t *Telemetry) RecordFindings(kind string, prevented bool, count uint64) {
+	t.requests.findings.Add(context.Background(), int64(count), findingLabels(kind, prevented))
+}
+
+func findingLabels(kind string, prevented bool) metric.MeasurementOption {
+	if prevented {
+		return with("kind", kind, "outcome", "prevented")
+	}
+	return with("kind", kind, "outcome", "happened")
 }
 
 // RecordWait counts the time for which a guarantee held a write or its answer.

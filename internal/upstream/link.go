@@ -83,7 +83,7 @@ func (l *Link) Retire() { l.retired.Store(true) }
 // Lagging records that the link's apiserver has been behind for a resource
 // since the given time, so that requests go elsewhere if they can.
 func (l *Link) Lagging(resource schema.GroupResource, since time.Time) {
-	l.upstream.markLagging(resource, since)
+	l.upstream.MarkLagging(resource, since)
 	if l.upstream.pool.shared {
 		l.Retire()
 	}

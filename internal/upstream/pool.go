@@ -137,6 +137,16 @@ func (p *Pool) ListsFromCache(resource schema.GroupResource) bool {
 	return known && resource.Resource != "events"
 }
 
+// Lagging returns an upstream that is known to be behind for a resource, or nil.
+func (p *Pool) Lagging(resource schema.GroupResource) *Upstream {
+	for _, u := range p.upstreams {
+		if u.lags(resource) {
+			return u
+		}
+	}
+	return nil
+}
+
 // Shared reports whether there is a single address, behind which two links may lead to different apiservers.
 func (p *Pool) Shared() bool { return p.shared }
 

@@ -154,7 +154,7 @@ func (r *read) avoidSlower(taken *attempt) {
 		}
 		// Only a success shows that the resource exists: clients can name any.
 		if taken.resp.StatusCode == http.StatusOK && !r.req.Resource.Empty() {
-			other.upstream.markLagging(r.req.Resource, r.began)
+			other.upstream.MarkLagging(r.req.Resource, r.began)
 		}
 	}
 }

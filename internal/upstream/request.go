@@ -33,6 +33,8 @@ type Request struct {
 
 	// Resource lets the pool route round an upstream that lags for it.
 	Resource schema.GroupResource
+	// Observed requests are not routed round it, since observe mode changes nothing.
+	Observed bool
 	// Urgent requests have connections of their own, where nothing large is ahead of them.
 	Urgent bool
 	// LongLived requests leave room on their connection for probes and reads.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // maxResends bounds how often one attempt starts again because a connection
@@ -25,7 +27,11 @@ type Route struct {
 
 // Route starts a route. The place that last leads to, if not nil, is tried after all others.
 func (p *Pool) Route(req *Request, last *Link) *Route {
-	r := &Route{pool: p, req: req, upstreams: p.ranked(req.Resource)}
+	resource := req.Resource
+	if req.Observed {
+		resource = schema.GroupResource{}
+	}
+	r := &Route{pool: p, req: req, upstreams: p.ranked(resource)}
 	switch {
 	case p.shared:
 		r.upstreams = slices.Repeat(r.upstreams, sharedAttempts)

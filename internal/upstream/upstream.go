@@ -110,7 +110,15 @@ func (u *Upstream) closeUnused(all bool) {
 	}
 }
 
-func (u *Upstream) markLagging(resource schema.GroupResource, since time.Time) {
+func (u *Upstream) lags(resource schema.GroupResource) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	_, lags := u.lagging[resource]
+	return lags
+}
+
+// MarkLagging is Link.Lagging that leaves every link in use.
+func (u *Upstream) MarkLagging(resource schema.GroupResource, since time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if earlier, ok := u.lagging[resource]; ok && earlier.since.Before(since) {

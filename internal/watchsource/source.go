@@ -1,4 +1,4 @@
-// Package watchsource asks apiservers what a client's watch selects, so that delivery can compare the two.
+// Package watchsource asks apiservers what a client's watch or read selects, so that the two can be compared.
 package watchsource
 
 import (
@@ -69,23 +69,32 @@ func (s Source) Quiet(ctx context.Context, part delivery.Part, after, upTo consi
 	if cached, _, err := s.list(ctx, scope, query, nil); err != nil || cached.Objects != stored.Objects || cached.Newest != stored.Newest {
 		return false, cmp.Or(err, errCacheBehind)
 	}
+	first, _, err := s.firstEvent(ctx, scope, query, after)
+	return err == nil && (first == 0 || first > upTo), err
+}
+
+// firstEvent watches for a second. The revision is 0 if there was no event.
+func (s Source) firstEvent(ctx context.Context, scope upstream.Scope, query url.Values, after consistency.Revision) (consistency.Revision, delivery.Part, error) {
 	spec := feed.Spec{Scope: scope, Query: query, Header: http.Header{"Accept": {apiclient.Metadata}}, Credential: s.Client.Credential}
 	resp, err := s.Client.Send(ctx, spec.Request(after, time.Second))
 	if err != nil {
-		return false, explain(err)
+		return 0, delivery.Part{}, explain(err)
 	}
 	defer resp.Body.Close()
 	for events := apiclient.EventsOf(resp); ; {
 		switch event, err := events.Next(); {
 		case errors.Is(err, io.EOF):
-			return true, nil
+			return 0, delivery.Part{}, nil
 		case apiclient.Expired(err):
-			return false, delivery.ErrCannotList
+			return 0, delivery.Part{}, delivery.ErrCannotList
 		case err != nil:
-			return false, err
+			return 0, delivery.Part{}, err
 		case event.Type != watch.Bookmark:
-			revision, _ := consistency.ParseRevision(event.Meta.ResourceVersion)
-			return revision > upTo, nil
+			revision, ordered := consistency.ParseRevision(event.Meta.ResourceVersion)
+			if !ordered {
+				err = delivery.ErrCannotList
+			}
+			return revision, delivery.Part{Namespace: event.Meta.Namespace, Name: event.Meta.Name}, err
 		}
 	}
 }
@@ -141,8 +150,10 @@ func summarize(list *wire.ListReader, enough func(consistency.Revision) bool) (l
 		case err != nil:
 			return listed, err
 		}
-		revision, _ := consistency.ParseRevision(item.ResourceVersion)
-		listed.Objects, listed.Newest = listed.Objects+1, max(listed.Newest, revision)
+		listed.Objects++
+		if revision, _ := consistency.ParseRevision(item.ResourceVersion); revision > listed.Newest {
+			listed.Newest, listed.Latest = revision, delivery.Part{Namespace: item.Namespace, Name: item.Name}
+		}
 	}
 }
 

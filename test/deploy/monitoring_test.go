@@ -51,7 +51,7 @@ func dashboardQueries(t *testing.T) (queries []query) {
 	must(t, yaml.Unmarshal(need(os.ReadFile(dashboardFile))(t), &file))
 	for _, panel := range file.Panels {
 		for _, target := range panel.Targets {
-			queries = append(queries, query{strings.ReplaceAll(target.Expr, "$__rate_interval", "1m"), target.LegendFormat})
+			queries = append(queries, query{strings.NewReplacer("$__rate_interval", "1m", "$__range", "1h").Replace(target.Expr), target.LegendFormat})
 		}
 	}
 	return queries

@@ -62,6 +62,7 @@ func observeStory(t *testing.T, c *cluster.Cluster) (func(), func(*testing.T)) {
 		adminWant(t, p.Pawl, "mode observe")
 		must(t, operator.remove(t, "restored"))
 		adminWantMetrics(t, p.Pawl, `pawl_refused_writes_total{mode="observe",reason="stale"} 1`)
+		adminWant(t, p.Pawl, "report", "HAPPENED", "writes from a lost history 1", "PREVENTED", "rollbacks 1", "incident 1")
 	}
 }
 

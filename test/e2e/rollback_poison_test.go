@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/pawl-proxy/pawl/internal/findings"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/test/cluster"
 	"github.com/pawl-proxy/pawl/test/pawltest"
@@ -142,6 +143,7 @@ func readAndAcknowledge(t *testing.T, p *guarded, namespace string, c *cluster.C
 func observeAnIncident(t *testing.T, p *guarded, namespace string) {
 	list := rawRequest{path: configMapsIn(namespace)}
 	connect(t, p.Endpoint, cluster.Admin).succeed(t, list)
+	p.awaitFinding(t, cluster.Admin, findings.Rollback, happened)
 	result, err := pawltest.Run(t.Context(), nil, "mode", "enforce", "--state-dir="+p.StateDir)
 	must(t, err)
 	must(t, lacking(result.Stderr, "ncident 1"))

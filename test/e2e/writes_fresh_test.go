@@ -27,6 +27,7 @@ func TestWritesUnderLag(t *testing.T) {
 		{"events first", eventsFirstStory},
 		{"a stalled watch", stalledEventsStory},
 		{"a late event moves the feed", lateEventStory},
+		{"the report", reportStory},
 		{"a frozen apiserver", frozenRenewalStory},
 	} {
 		t.Run(story.name, func(t *testing.T) {

@@ -9,6 +9,7 @@ package pawlv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -338,6 +339,97 @@ func (x *ListSessionsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// GetReportRequest says how far back to look.
+type GetReportRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without it, the 30 days that pawl keeps. Counts are kept by the hour, so they can reach back to that hour's start.
+	Since         *durationpb.Duration `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReportRequest) Reset() {
+	*x = GetReportRequest{}
+	mi := &file_pawl_v1_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReportRequest) ProtoMessage() {}
+
+func (x *GetReportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReportRequest.ProtoReflect.Descriptor instead.
+func (*GetReportRequest) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetReportRequest) GetSince() *durationpb.Duration {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// GetReportResponse may be a few megabytes long.
+type GetReportResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Report        *Report                `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReportResponse) Reset() {
+	*x = GetReportResponse{}
+	mi := &file_pawl_v1_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReportResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReportResponse) ProtoMessage() {}
+
+func (x *GetReportResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pawl_v1_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReportResponse.ProtoReflect.Descriptor instead.
+func (*GetReportResponse) Descriptor() ([]byte, []int) {
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetReportResponse) GetReport() *Report {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
 // WatchEventsRequest says where the stream starts.
 type WatchEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -349,7 +441,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[4]
+	mi := &file_pawl_v1_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -361,7 +453,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[4]
+	mi := &file_pawl_v1_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -374,7 +466,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{4}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchEventsRequest) GetRecent() bool {
@@ -394,7 +486,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[5]
+	mi := &file_pawl_v1_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -406,7 +498,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[5]
+	mi := &file_pawl_v1_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -419,7 +511,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{5}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -444,7 +536,7 @@ type SetModeRequest struct {
 
 func (x *SetModeRequest) Reset() {
 	*x = SetModeRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[6]
+	mi := &file_pawl_v1_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +548,7 @@ func (x *SetModeRequest) String() string {
 func (*SetModeRequest) ProtoMessage() {}
 
 func (x *SetModeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[6]
+	mi := &file_pawl_v1_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +561,7 @@ func (x *SetModeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetModeRequest.ProtoReflect.Descriptor instead.
 func (*SetModeRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{6}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetModeRequest) GetMode() Mode {
@@ -504,7 +596,7 @@ type SetModeResponse struct {
 
 func (x *SetModeResponse) Reset() {
 	*x = SetModeResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[7]
+	mi := &file_pawl_v1_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +608,7 @@ func (x *SetModeResponse) String() string {
 func (*SetModeResponse) ProtoMessage() {}
 
 func (x *SetModeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[7]
+	mi := &file_pawl_v1_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +621,7 @@ func (x *SetModeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetModeResponse.ProtoReflect.Descriptor instead.
 func (*SetModeResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{7}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SetModeResponse) GetMode() Mode {
@@ -555,7 +647,7 @@ type ListIncidentsRequest struct {
 
 func (x *ListIncidentsRequest) Reset() {
 	*x = ListIncidentsRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[8]
+	mi := &file_pawl_v1_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +659,7 @@ func (x *ListIncidentsRequest) String() string {
 func (*ListIncidentsRequest) ProtoMessage() {}
 
 func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[8]
+	mi := &file_pawl_v1_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +672,7 @@ func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{8}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{10}
 }
 
 // ListIncidentsResponse holds every incident that the ledger keeps.
@@ -593,7 +685,7 @@ type ListIncidentsResponse struct {
 
 func (x *ListIncidentsResponse) Reset() {
 	*x = ListIncidentsResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[9]
+	mi := &file_pawl_v1_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +697,7 @@ func (x *ListIncidentsResponse) String() string {
 func (*ListIncidentsResponse) ProtoMessage() {}
 
 func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[9]
+	mi := &file_pawl_v1_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +710,7 @@ func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListIncidentsResponse) GetIncidents() []*Incident {
@@ -638,7 +730,7 @@ type GetIncidentRequest struct {
 
 func (x *GetIncidentRequest) Reset() {
 	*x = GetIncidentRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[10]
+	mi := &file_pawl_v1_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +742,7 @@ func (x *GetIncidentRequest) String() string {
 func (*GetIncidentRequest) ProtoMessage() {}
 
 func (x *GetIncidentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[10]
+	mi := &file_pawl_v1_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +755,7 @@ func (x *GetIncidentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetIncidentRequest.ProtoReflect.Descriptor instead.
 func (*GetIncidentRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetIncidentRequest) GetId() uint64 {
@@ -683,7 +775,7 @@ type GetIncidentResponse struct {
 
 func (x *GetIncidentResponse) Reset() {
 	*x = GetIncidentResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[11]
+	mi := &file_pawl_v1_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +787,7 @@ func (x *GetIncidentResponse) String() string {
 func (*GetIncidentResponse) ProtoMessage() {}
 
 func (x *GetIncidentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[11]
+	mi := &file_pawl_v1_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +800,7 @@ func (x *GetIncidentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetIncidentResponse.ProtoReflect.Descriptor instead.
 func (*GetIncidentResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetIncidentResponse) GetIncident() *Incident {
@@ -728,7 +820,7 @@ type ExportManifestsRequest struct {
 
 func (x *ExportManifestsRequest) Reset() {
 	*x = ExportManifestsRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[12]
+	mi := &file_pawl_v1_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +832,7 @@ func (x *ExportManifestsRequest) String() string {
 func (*ExportManifestsRequest) ProtoMessage() {}
 
 func (x *ExportManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[12]
+	mi := &file_pawl_v1_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +845,7 @@ func (x *ExportManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportManifestsRequest.ProtoReflect.Descriptor instead.
 func (*ExportManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{12}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExportManifestsRequest) GetId() uint64 {
@@ -778,7 +870,7 @@ type ExportManifestsResponse struct {
 
 func (x *ExportManifestsResponse) Reset() {
 	*x = ExportManifestsResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[13]
+	mi := &file_pawl_v1_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -790,7 +882,7 @@ func (x *ExportManifestsResponse) String() string {
 func (*ExportManifestsResponse) ProtoMessage() {}
 
 func (x *ExportManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[13]
+	mi := &file_pawl_v1_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -803,7 +895,7 @@ func (x *ExportManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportManifestsResponse.ProtoReflect.Descriptor instead.
 func (*ExportManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{13}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExportManifestsResponse) GetManifests() []string {
@@ -841,7 +933,7 @@ type StreamManifestsRequest struct {
 
 func (x *StreamManifestsRequest) Reset() {
 	*x = StreamManifestsRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	mi := &file_pawl_v1_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +945,7 @@ func (x *StreamManifestsRequest) String() string {
 func (*StreamManifestsRequest) ProtoMessage() {}
 
 func (x *StreamManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[14]
+	mi := &file_pawl_v1_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +958,7 @@ func (x *StreamManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamManifestsRequest.ProtoReflect.Descriptor instead.
 func (*StreamManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StreamManifestsRequest) GetId() uint64 {
@@ -902,7 +994,7 @@ type StreamManifestsResponse struct {
 
 func (x *StreamManifestsResponse) Reset() {
 	*x = StreamManifestsResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	mi := &file_pawl_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1006,7 @@ func (x *StreamManifestsResponse) String() string {
 func (*StreamManifestsResponse) ProtoMessage() {}
 
 func (x *StreamManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[15]
+	mi := &file_pawl_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1019,7 @@ func (x *StreamManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamManifestsResponse.ProtoReflect.Descriptor instead.
 func (*StreamManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StreamManifestsResponse) GetManifest() []byte {
@@ -961,7 +1053,7 @@ type ManifestsSummary struct {
 
 func (x *ManifestsSummary) Reset() {
 	*x = ManifestsSummary{}
-	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	mi := &file_pawl_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1065,7 @@ func (x *ManifestsSummary) String() string {
 func (*ManifestsSummary) ProtoMessage() {}
 
 func (x *ManifestsSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[16]
+	mi := &file_pawl_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1078,7 @@ func (x *ManifestsSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestsSummary.ProtoReflect.Descriptor instead.
 func (*ManifestsSummary) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ManifestsSummary) GetLacks() []string {
@@ -1031,7 +1123,7 @@ type AcknowledgeIncidentRequest struct {
 
 func (x *AcknowledgeIncidentRequest) Reset() {
 	*x = AcknowledgeIncidentRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[17]
+	mi := &file_pawl_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1135,7 @@ func (x *AcknowledgeIncidentRequest) String() string {
 func (*AcknowledgeIncidentRequest) ProtoMessage() {}
 
 func (x *AcknowledgeIncidentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[17]
+	mi := &file_pawl_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1148,7 @@ func (x *AcknowledgeIncidentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeIncidentRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeIncidentRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AcknowledgeIncidentRequest) GetId() uint64 {
@@ -1092,7 +1184,7 @@ type AcknowledgeIncidentResponse struct {
 
 func (x *AcknowledgeIncidentResponse) Reset() {
 	*x = AcknowledgeIncidentResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[18]
+	mi := &file_pawl_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1196,7 @@ func (x *AcknowledgeIncidentResponse) String() string {
 func (*AcknowledgeIncidentResponse) ProtoMessage() {}
 
 func (x *AcknowledgeIncidentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[18]
+	mi := &file_pawl_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1209,7 @@ func (x *AcknowledgeIncidentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeIncidentResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeIncidentResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AcknowledgeIncidentResponse) GetIncident() *Incident {
@@ -1144,7 +1236,7 @@ type ReleaseIncidentRequest struct {
 
 func (x *ReleaseIncidentRequest) Reset() {
 	*x = ReleaseIncidentRequest{}
-	mi := &file_pawl_v1_service_proto_msgTypes[19]
+	mi := &file_pawl_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1248,7 @@ func (x *ReleaseIncidentRequest) String() string {
 func (*ReleaseIncidentRequest) ProtoMessage() {}
 
 func (x *ReleaseIncidentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[19]
+	mi := &file_pawl_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1261,7 @@ func (x *ReleaseIncidentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseIncidentRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseIncidentRequest) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReleaseIncidentRequest) GetId() uint64 {
@@ -1189,7 +1281,7 @@ type ReleaseIncidentResponse struct {
 
 func (x *ReleaseIncidentResponse) Reset() {
 	*x = ReleaseIncidentResponse{}
-	mi := &file_pawl_v1_service_proto_msgTypes[20]
+	mi := &file_pawl_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1293,7 @@ func (x *ReleaseIncidentResponse) String() string {
 func (*ReleaseIncidentResponse) ProtoMessage() {}
 
 func (x *ReleaseIncidentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pawl_v1_service_proto_msgTypes[20]
+	mi := &file_pawl_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1306,7 @@ func (x *ReleaseIncidentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseIncidentResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseIncidentResponse) Descriptor() ([]byte, []int) {
-	return file_pawl_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_pawl_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReleaseIncidentResponse) GetIncident() *Incident {
@@ -1228,7 +1320,7 @@ var File_pawl_v1_service_proto protoreflect.FileDescriptor
 
 const file_pawl_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x16pawl/v1/incident.proto\x1a\x14pawl/v1/status.proto\"\x12\n" +
+	"\x15pawl/v1/service.proto\x12\apawl.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16pawl/v1/incident.proto\x1a\x14pawl/v1/report.proto\x1a\x14pawl/v1/status.proto\"\x12\n" +
 	"\x10GetStatusRequest\"\xa3\x05\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x18\n" +
@@ -1257,7 +1349,11 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"l\n" +
 	"\x14ListSessionsResponse\x12,\n" +
 	"\bsessions\x18\x01 \x03(\v2\x10.pawl.v1.SessionR\bsessions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\",\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"C\n" +
+	"\x10GetReportRequest\x12/\n" +
+	"\x05since\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05since\"<\n" +
+	"\x11GetReportResponse\x12'\n" +
+	"\x06report\x18\x01 \x01(\v2\x0f.pawl.v1.ReportR\x06report\",\n" +
 	"\x12WatchEventsRequest\x12\x16\n" +
 	"\x06recent\x18\x01 \x01(\bR\x06recent\";\n" +
 	"\x13WatchEventsResponse\x12$\n" +
@@ -1305,10 +1401,11 @@ const file_pawl_v1_service_proto_rawDesc = "" +
 	"\x16ReleaseIncidentRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"H\n" +
 	"\x17ReleaseIncidentResponse\x12-\n" +
-	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident2\xaa\x06\n" +
+	"\bincident\x18\x01 \x01(\v2\x11.pawl.v1.IncidentR\bincident2\xee\x06\n" +
 	"\rStatusService\x12B\n" +
 	"\tGetStatus\x12\x19.pawl.v1.GetStatusRequest\x1a\x1a.pawl.v1.GetStatusResponse\x12K\n" +
-	"\fListSessions\x12\x1c.pawl.v1.ListSessionsRequest\x1a\x1d.pawl.v1.ListSessionsResponse\x12J\n" +
+	"\fListSessions\x12\x1c.pawl.v1.ListSessionsRequest\x1a\x1d.pawl.v1.ListSessionsResponse\x12B\n" +
+	"\tGetReport\x12\x19.pawl.v1.GetReportRequest\x1a\x1a.pawl.v1.GetReportResponse\x12J\n" +
 	"\vWatchEvents\x12\x1b.pawl.v1.WatchEventsRequest\x1a\x1c.pawl.v1.WatchEventsResponse0\x01\x12<\n" +
 	"\aSetMode\x12\x17.pawl.v1.SetModeRequest\x1a\x18.pawl.v1.SetModeResponse\x12N\n" +
 	"\rListIncidents\x12\x1d.pawl.v1.ListIncidentsRequest\x1a\x1e.pawl.v1.ListIncidentsResponse\x12H\n" +
@@ -1330,91 +1427,99 @@ func file_pawl_v1_service_proto_rawDescGZIP() []byte {
 	return file_pawl_v1_service_proto_rawDescData
 }
 
-var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_pawl_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_pawl_v1_service_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),            // 0: pawl.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),           // 1: pawl.v1.GetStatusResponse
 	(*ListSessionsRequest)(nil),         // 2: pawl.v1.ListSessionsRequest
 	(*ListSessionsResponse)(nil),        // 3: pawl.v1.ListSessionsResponse
-	(*WatchEventsRequest)(nil),          // 4: pawl.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),         // 5: pawl.v1.WatchEventsResponse
-	(*SetModeRequest)(nil),              // 6: pawl.v1.SetModeRequest
-	(*SetModeResponse)(nil),             // 7: pawl.v1.SetModeResponse
-	(*ListIncidentsRequest)(nil),        // 8: pawl.v1.ListIncidentsRequest
-	(*ListIncidentsResponse)(nil),       // 9: pawl.v1.ListIncidentsResponse
-	(*GetIncidentRequest)(nil),          // 10: pawl.v1.GetIncidentRequest
-	(*GetIncidentResponse)(nil),         // 11: pawl.v1.GetIncidentResponse
-	(*ExportManifestsRequest)(nil),      // 12: pawl.v1.ExportManifestsRequest
-	(*ExportManifestsResponse)(nil),     // 13: pawl.v1.ExportManifestsResponse
-	(*StreamManifestsRequest)(nil),      // 14: pawl.v1.StreamManifestsRequest
-	(*StreamManifestsResponse)(nil),     // 15: pawl.v1.StreamManifestsResponse
-	(*ManifestsSummary)(nil),            // 16: pawl.v1.ManifestsSummary
-	(*AcknowledgeIncidentRequest)(nil),  // 17: pawl.v1.AcknowledgeIncidentRequest
-	(*AcknowledgeIncidentResponse)(nil), // 18: pawl.v1.AcknowledgeIncidentResponse
-	(*ReleaseIncidentRequest)(nil),      // 19: pawl.v1.ReleaseIncidentRequest
-	(*ReleaseIncidentResponse)(nil),     // 20: pawl.v1.ReleaseIncidentResponse
-	(Mode)(0),                           // 21: pawl.v1.Mode
-	(*UserMode)(nil),                    // 22: pawl.v1.UserMode
-	(*Upstream)(nil),                    // 23: pawl.v1.Upstream
-	(*MissingPermission)(nil),           // 24: pawl.v1.MissingPermission
-	(*UnprotectedResource)(nil),         // 25: pawl.v1.UnprotectedResource
-	(*ReadCounts)(nil),                  // 26: pawl.v1.ReadCounts
-	(*FeedMoves)(nil),                   // 27: pawl.v1.FeedMoves
-	(*CacheStatus)(nil),                 // 28: pawl.v1.CacheStatus
-	(*RollbackStatus)(nil),              // 29: pawl.v1.RollbackStatus
-	(*Caveat)(nil),                      // 30: pawl.v1.Caveat
-	(*WriteCounts)(nil),                 // 31: pawl.v1.WriteCounts
-	(*Session)(nil),                     // 32: pawl.v1.Session
-	(*Event)(nil),                       // 33: pawl.v1.Event
-	(*Incident)(nil),                    // 34: pawl.v1.Incident
+	(*GetReportRequest)(nil),            // 4: pawl.v1.GetReportRequest
+	(*GetReportResponse)(nil),           // 5: pawl.v1.GetReportResponse
+	(*WatchEventsRequest)(nil),          // 6: pawl.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),         // 7: pawl.v1.WatchEventsResponse
+	(*SetModeRequest)(nil),              // 8: pawl.v1.SetModeRequest
+	(*SetModeResponse)(nil),             // 9: pawl.v1.SetModeResponse
+	(*ListIncidentsRequest)(nil),        // 10: pawl.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil),       // 11: pawl.v1.ListIncidentsResponse
+	(*GetIncidentRequest)(nil),          // 12: pawl.v1.GetIncidentRequest
+	(*GetIncidentResponse)(nil),         // 13: pawl.v1.GetIncidentResponse
+	(*ExportManifestsRequest)(nil),      // 14: pawl.v1.ExportManifestsRequest
+	(*ExportManifestsResponse)(nil),     // 15: pawl.v1.ExportManifestsResponse
+	(*StreamManifestsRequest)(nil),      // 16: pawl.v1.StreamManifestsRequest
+	(*StreamManifestsResponse)(nil),     // 17: pawl.v1.StreamManifestsResponse
+	(*ManifestsSummary)(nil),            // 18: pawl.v1.ManifestsSummary
+	(*AcknowledgeIncidentRequest)(nil),  // 19: pawl.v1.AcknowledgeIncidentRequest
+	(*AcknowledgeIncidentResponse)(nil), // 20: pawl.v1.AcknowledgeIncidentResponse
+	(*ReleaseIncidentRequest)(nil),      // 21: pawl.v1.ReleaseIncidentRequest
+	(*ReleaseIncidentResponse)(nil),     // 22: pawl.v1.ReleaseIncidentResponse
+	(Mode)(0),                           // 23: pawl.v1.Mode
+	(*UserMode)(nil),                    // 24: pawl.v1.UserMode
+	(*Upstream)(nil),                    // 25: pawl.v1.Upstream
+	(*MissingPermission)(nil),           // 26: pawl.v1.MissingPermission
+	(*UnprotectedResource)(nil),         // 27: pawl.v1.UnprotectedResource
+	(*ReadCounts)(nil),                  // 28: pawl.v1.ReadCounts
+	(*FeedMoves)(nil),                   // 29: pawl.v1.FeedMoves
+	(*CacheStatus)(nil),                 // 30: pawl.v1.CacheStatus
+	(*RollbackStatus)(nil),              // 31: pawl.v1.RollbackStatus
+	(*Caveat)(nil),                      // 32: pawl.v1.Caveat
+	(*WriteCounts)(nil),                 // 33: pawl.v1.WriteCounts
+	(*Session)(nil),                     // 34: pawl.v1.Session
+	(*durationpb.Duration)(nil),         // 35: google.protobuf.Duration
+	(*Report)(nil),                      // 36: pawl.v1.Report
+	(*Event)(nil),                       // 37: pawl.v1.Event
+	(*Incident)(nil),                    // 38: pawl.v1.Incident
 }
 var file_pawl_v1_service_proto_depIdxs = []int32{
-	21, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
-	22, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
-	23, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
-	24, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
-	25, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
-	26, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
-	27, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
-	28, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
-	29, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
-	30, // 9: pawl.v1.GetStatusResponse.caveats:type_name -> pawl.v1.Caveat
-	31, // 10: pawl.v1.GetStatusResponse.writes:type_name -> pawl.v1.WriteCounts
-	32, // 11: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
-	33, // 12: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
-	21, // 13: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
-	21, // 14: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
-	22, // 15: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
-	34, // 16: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
-	34, // 17: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
-	16, // 18: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
-	34, // 19: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
-	34, // 20: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
-	0,  // 21: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
-	2,  // 22: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
-	4,  // 23: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
-	6,  // 24: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
-	8,  // 25: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
-	10, // 26: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
-	12, // 27: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
-	14, // 28: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
-	17, // 29: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
-	19, // 30: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
-	1,  // 31: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
-	3,  // 32: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
-	5,  // 33: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
-	7,  // 34: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
-	9,  // 35: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
-	11, // 36: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
-	13, // 37: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
-	15, // 38: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
-	18, // 39: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
-	20, // 40: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
-	31, // [31:41] is the sub-list for method output_type
-	21, // [21:31] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	23, // 0: pawl.v1.GetStatusResponse.mode:type_name -> pawl.v1.Mode
+	24, // 1: pawl.v1.GetStatusResponse.user_modes:type_name -> pawl.v1.UserMode
+	25, // 2: pawl.v1.GetStatusResponse.upstreams:type_name -> pawl.v1.Upstream
+	26, // 3: pawl.v1.GetStatusResponse.missing_permissions:type_name -> pawl.v1.MissingPermission
+	27, // 4: pawl.v1.GetStatusResponse.unprotected_resources:type_name -> pawl.v1.UnprotectedResource
+	28, // 5: pawl.v1.GetStatusResponse.reads:type_name -> pawl.v1.ReadCounts
+	29, // 6: pawl.v1.GetStatusResponse.feed_moves:type_name -> pawl.v1.FeedMoves
+	30, // 7: pawl.v1.GetStatusResponse.cache:type_name -> pawl.v1.CacheStatus
+	31, // 8: pawl.v1.GetStatusResponse.rollbacks:type_name -> pawl.v1.RollbackStatus
+	32, // 9: pawl.v1.GetStatusResponse.caveats:type_name -> pawl.v1.Caveat
+	33, // 10: pawl.v1.GetStatusResponse.writes:type_name -> pawl.v1.WriteCounts
+	34, // 11: pawl.v1.ListSessionsResponse.sessions:type_name -> pawl.v1.Session
+	35, // 12: pawl.v1.GetReportRequest.since:type_name -> google.protobuf.Duration
+	36, // 13: pawl.v1.GetReportResponse.report:type_name -> pawl.v1.Report
+	37, // 14: pawl.v1.WatchEventsResponse.event:type_name -> pawl.v1.Event
+	23, // 15: pawl.v1.SetModeRequest.mode:type_name -> pawl.v1.Mode
+	23, // 16: pawl.v1.SetModeResponse.mode:type_name -> pawl.v1.Mode
+	24, // 17: pawl.v1.SetModeResponse.user_modes:type_name -> pawl.v1.UserMode
+	38, // 18: pawl.v1.ListIncidentsResponse.incidents:type_name -> pawl.v1.Incident
+	38, // 19: pawl.v1.GetIncidentResponse.incident:type_name -> pawl.v1.Incident
+	18, // 20: pawl.v1.StreamManifestsResponse.summary:type_name -> pawl.v1.ManifestsSummary
+	38, // 21: pawl.v1.AcknowledgeIncidentResponse.incident:type_name -> pawl.v1.Incident
+	38, // 22: pawl.v1.ReleaseIncidentResponse.incident:type_name -> pawl.v1.Incident
+	0,  // 23: pawl.v1.StatusService.GetStatus:input_type -> pawl.v1.GetStatusRequest
+	2,  // 24: pawl.v1.StatusService.ListSessions:input_type -> pawl.v1.ListSessionsRequest
+	4,  // 25: pawl.v1.StatusService.GetReport:input_type -> pawl.v1.GetReportRequest
+	6,  // 26: pawl.v1.StatusService.WatchEvents:input_type -> pawl.v1.WatchEventsRequest
+	8,  // 27: pawl.v1.StatusService.SetMode:input_type -> pawl.v1.SetModeRequest
+	10, // 28: pawl.v1.StatusService.ListIncidents:input_type -> pawl.v1.ListIncidentsRequest
+	12, // 29: pawl.v1.StatusService.GetIncident:input_type -> pawl.v1.GetIncidentRequest
+	14, // 30: pawl.v1.StatusService.ExportManifests:input_type -> pawl.v1.ExportManifestsRequest
+	16, // 31: pawl.v1.StatusService.StreamManifests:input_type -> pawl.v1.StreamManifestsRequest
+	19, // 32: pawl.v1.StatusService.AcknowledgeIncident:input_type -> pawl.v1.AcknowledgeIncidentRequest
+	21, // 33: pawl.v1.StatusService.ReleaseIncident:input_type -> pawl.v1.ReleaseIncidentRequest
+	1,  // 34: pawl.v1.StatusService.GetStatus:output_type -> pawl.v1.GetStatusResponse
+	3,  // 35: pawl.v1.StatusService.ListSessions:output_type -> pawl.v1.ListSessionsResponse
+	5,  // 36: pawl.v1.StatusService.GetReport:output_type -> pawl.v1.GetReportResponse
+	7,  // 37: pawl.v1.StatusService.WatchEvents:output_type -> pawl.v1.WatchEventsResponse
+	9,  // 38: pawl.v1.StatusService.SetMode:output_type -> pawl.v1.SetModeResponse
+	11, // 39: pawl.v1.StatusService.ListIncidents:output_type -> pawl.v1.ListIncidentsResponse
+	13, // 40: pawl.v1.StatusService.GetIncident:output_type -> pawl.v1.GetIncidentResponse
+	15, // 41: pawl.v1.StatusService.ExportManifests:output_type -> pawl.v1.ExportManifestsResponse
+	17, // 42: pawl.v1.StatusService.StreamManifests:output_type -> pawl.v1.StreamManifestsResponse
+	20, // 43: pawl.v1.StatusService.AcknowledgeIncident:output_type -> pawl.v1.AcknowledgeIncidentResponse
+	22, // 44: pawl.v1.StatusService.ReleaseIncident:output_type -> pawl.v1.ReleaseIncidentResponse
+	34, // [34:45] is the sub-list for method output_type
+	23, // [23:34] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_pawl_v1_service_proto_init() }
@@ -1423,6 +1528,7 @@ func file_pawl_v1_service_proto_init() {
 		return
 	}
 	file_pawl_v1_incident_proto_init()
+	file_pawl_v1_report_proto_init()
 	file_pawl_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1430,7 +1536,7 @@ func file_pawl_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pawl_v1_service_proto_rawDesc), len(file_pawl_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
