@@ -227,7 +227,9 @@ func (s *accountStory) acknowledge(t *testing.T) {
 	wantOutput(t, s.ask(t, s.full, "status"), 1, "every upstream that answers is poisoned", "pawl incidents show 1", "OLD PROCESS")
 	wantOutput(t, s.ask(t, s.full, "mode observe --user "+cluster.Admin.User), 0, "is an old process", "which pawl now refuses")
 	wantOutput(t, s.ask(t, s.full, "mode inherit --user "+cluster.Admin.User), 0)
-	accountWantNone(t, s.ask(t, s.full, "mode observe --user somebody-else").Stderr, "warning")
+	stranger := s.ask(t, s.full, "mode observe --user somebody-else")
+	wantOutput(t, stranger, 0, "has not seen the user")
+	accountWantNone(t, stranger.Stderr, "old process")
 }
 
 func (s *accountStory) readWithoutAnApiserver(t *testing.T) {
