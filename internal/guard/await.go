@@ -12,8 +12,12 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 )
 
-// secondTryPause lets the pool learn that a connection has broken.
-const secondTryPause = 50 * time.Millisecond
+const (
+	// secondTryPause lets the pool learn that a connection has broken.
+	secondTryPause = 50 * time.Millisecond
+	// A check that fails within secondTryWithin has not run out of time.
+	secondTryWithin = 3500 * time.Millisecond
+)
 
 // A check is a task that a request waits for.
 type check struct {
@@ -40,12 +44,12 @@ func (a *Admission) askNarrow(task rules.Task, why rules.Why) *turn {
 	return a.g.ask(a.request.Narrowed(task, a.credential.Key()), why)
 }
 
-// await waits until a check has passed. One that fails at once may only have met a connection as it broke, and is made
+// await waits until a check has passed. One that fails early may only have met a connection as it broke, and is made
 // once more. The error is for the client.
 func (a *Admission) await(ctx context.Context, c check) error {
 	began := time.Now()
 	err := a.awaitOrNarrow(ctx, c)
-	if !errors.Is(err, errUnanswered) || time.Since(began) >= rules.OwnPatience {
+	if !errors.Is(err, errUnanswered) || time.Since(began) >= secondTryWithin {
 		return err
 	}
 	if await(ctx, nil, secondTryPause); ctx.Err() != nil || c.task.At.Link != nil && !c.task.At.Link.Usable() {

@@ -138,3 +138,21 @@ func TestStatusTellsOfThrottledChecksWhileNoRequestIsOpen(t *testing.T) {
 		}
 	}
 }
+
+func TestACheckWhoseConnectionBreaksLateIsMadeAgain(t *testing.T) {
+	r := newRig(t)
+	r.write(nodes, "a")
+	over := r.link()
+	ctx, pass := r.admit(rules.Write, nodes)
+	cut := time.Now().Add(rules.OwnPatience * 3 / 2)
+	r.change(func() {
+		r.fault = func(http.ResponseWriter, *http.Request) bool {
+			if time.Since(cut) > secondTryPause/2 {
+				return false
+			}
+			time.Sleep(time.Until(cut))
+			panic(http.ErrAbortHandler)
+		}
+	})
+	must(t, pass.await(ctx, pass.start(rules.Task{Kind: rules.Awaited, Domain: ledger.CoreDomain, At: rules.Target{Link: wrap(over)}}, rules.Why{})))
+}
