@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"fmt"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -122,5 +123,42 @@ func TestAnsweredRequestsStandForMostHealthChecks(t *testing.T) {
 		if time.Sleep(4 * healthInterval); p.Healthy() {
 			t.Error("it is still healthy")
 		}
+	})
+}
+
+func TestAnApiserverThatRefusesReadyzUntilItHasItsRolesIsNotReady(t *testing.T) {
+	for name, everAllowed := range map[string]bool{"it has restarted": true, "pawl may never ask": false} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				var refuses atomic.Bool
+				refuses.Store(!everAllowed)
+				p := inMemory(t, rest.Config{BearerToken: "own"}, func(w http.ResponseWriter, r *http.Request, _ int) {
+					if refuses.Load() && r.Host == "a" {
+						w.WriteHeader(http.StatusForbidden)
+					}
+				}, "https://a", "https://b")
+				go p.Run(t.Context())
+				time.Sleep(healthInterval / 2)
+				refuses.Store(true)
+				time.Sleep(2 * healthInterval)
+				if first := p.ranked(pods)[0].URL(); (first == "https://b") != everAllowed {
+					t.Errorf("requests go to %s", first)
+				}
+			})
+		})
+	}
+}
+
+func TestBehindOneAddressALinkToAnApiserverThatLacksItsRolesIsPassedOver(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p := inMemory(t, rest.Config{BearerToken: "own"}, func(w http.ResponseWriter, _ *http.Request, conn int) {
+			if conn == 2 {
+				w.WriteHeader(http.StatusForbidden)
+			}
+			_, _ = fmt.Fprint(w, conn)
+		}, "https://balancer")
+		go p.Run(t.Context())
+		time.Sleep(healthInterval / 2)
+		expectAnswer(t, "3")(p.Write(t.Context(), newRequest(http.MethodPost)))
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/limits"
 )
 
@@ -163,7 +164,13 @@ func (l *Link) testReady(ctx context.Context, like *Request) error {
 	code, err := l.get(ctx, like, readyz)
 	if code == http.StatusUnauthorized {
 		return errUnauthenticated
-	} else if code >= http.StatusInternalServerError {
+	}
+	if own := identity.Own(); code == http.StatusForbidden && !like.Credential.IsOwn() && l.CanAsk(own) {
+		// Only of its own credential does pawl know that it may ask.
+		like = &Request{Credential: own}
+		code, err = l.get(ctx, like, readyz)
+	}
+	if code >= http.StatusInternalServerError || l.upstream.lacksRoles(like.Credential, code) {
 		l.unready.Store(true)
 	}
 	return err

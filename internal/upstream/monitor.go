@@ -74,8 +74,8 @@ func (u *Upstream) evidentlyServes() bool {
 	return u.pool.shared && u.latestHealth().ready && time.Since(time.Unix(0, u.answered.Load())) < 3*healthInterval/2
 }
 
-// check asks for /readyz and, if that fails, whether requests do. It counts a refusal as ready: the apiserver answers,
-// and pawl may not know more.
+// check asks for /readyz and, if that fails, whether requests do. A refusal that is no news counts as ready: the
+// apiserver answers, and pawl may not know more.
 func (u *Upstream) check(ctx context.Context) (ready look, serves bool) {
 	began, as := time.Now(), identity.Own()
 	if _, ready.err = u.pool.certificate(ctx, pluginPatience); ready.err == nil {
@@ -138,6 +138,14 @@ func (u *Upstream) serves(ready, stored look, began time.Time) bool {
 	}
 }
 
+// lacksRoles takes an answer to /readyz. An apiserver that is starting refuses even that, until it has read its roles.
+func (u *Upstream) lacksRoles(credential identity.Credential, code int) bool {
+	if credential.IsOwn() && code == http.StatusOK {
+		u.mayAskReadyz.Store(true)
+	}
+	return credential.IsOwn() && code == http.StatusForbidden && u.mayAskReadyz.Load()
+}
+
 // look gets a path. A server error is an error.
 func (u *Upstream) look(ctx context.Context, target *url.URL, credential identity.Credential, timeout time.Duration) look {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -155,7 +163,7 @@ func (u *Upstream) look(ctx context.Context, target *url.URL, credential identit
 		case err != nil:
 			return look{link: link, err: err}
 		}
-		if drain(resp); resp.StatusCode >= http.StatusInternalServerError {
+		if drain(resp); resp.StatusCode >= http.StatusInternalServerError || target == readyz && u.lacksRoles(credential, resp.StatusCode) {
 			err = fmt.Errorf("%s answers %s", target.Path, resp.Status)
 		}
 		return look{link, resp.StatusCode, err}

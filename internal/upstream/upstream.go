@@ -29,6 +29,8 @@ type Upstream struct {
 	url  *url.URL
 
 	http1 atomic.Bool // the latest link is a bundle
+	// mayAskReadyz is set once pawl's own credential has passed it.
+	mayAskReadyz atomic.Bool
 	// When a caller's request for storage was last served, and when one last failed.
 	served, failed atomic.Pointer[time.Time]
 	// answered is when the latest request that showsHealth and succeeded was sent, in Unix nanoseconds.
