@@ -162,3 +162,29 @@ func TestBehindOneAddressALinkToAnApiserverThatLacksItsRolesIsPassedOver(t *test
 		expectAnswer(t, "3")(p.Write(t.Context(), newRequest(http.MethodPost)))
 	})
 }
+
+func TestACallerThatMayNotAskReadyzIsServedThoughPawlsTokenHasExpired(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p := inMemory(t, rest.Config{BearerToken: "expired"}, func(w http.ResponseWriter, r *http.Request, _ int) {
+			switch {
+			case r.Header.Get("Authorization") == "Bearer expired":
+				w.Header().Set("Connection", "close") // As kube-apiserver does.
+				w.WriteHeader(http.StatusUnauthorized)
+			case r.URL.Path == readyz.Path:
+				w.WriteHeader(http.StatusForbidden)
+			case r.URL.Path != "/pods":
+				w.Header().Set("Content-Type", "application/json")
+				w.WriteHeader(http.StatusCreated)
+				_, _ = fmt.Fprint(w, `{"status": {"userInfo": {"username": "operator"}}}`)
+			}
+		}, "https://balancer")
+		callers := identity.NewResolver(identity.Options{OwnerToken: "owner", Transport: p.Transport})
+		caller, err := callers.Authenticate(t.Context(), callers.ResolveToken("operator"))
+		if err != nil || !caller.Proven() {
+			t.Fatalf("the caller is not proven: %v", err)
+		}
+		req := newRequest(http.MethodPost)
+		req.Credential = caller.Credential
+		expectAnswer(t, "")(p.Write(t.Context(), req))
+	})
+}

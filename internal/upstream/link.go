@@ -162,13 +162,13 @@ func (l *Link) testReady(ctx context.Context, like *Request) error {
 	ctx, cancel := context.WithTimeout(ctx, readyzTimeout)
 	defer cancel()
 	code, err := l.get(ctx, like, readyz)
-	if code == http.StatusUnauthorized {
-		return errUnauthenticated
-	}
 	if own := identity.Own(); code == http.StatusForbidden && !like.Credential.IsOwn() && l.CanAsk(own) {
 		// Only of its own credential does pawl know that it may ask.
 		like = &Request{Credential: own}
 		code, err = l.get(ctx, like, readyz)
+	}
+	if code == http.StatusUnauthorized {
+		return errUnauthenticated
 	}
 	if code >= http.StatusInternalServerError || l.upstream.lacksRoles(like.Credential, code) {
 		l.unready.Store(true)
