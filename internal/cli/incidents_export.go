@@ -107,17 +107,17 @@ func printHowToApply(cmd *cobra.Command, name string, summary *pawlv1.ManifestsS
 		}
 		return
 	}
-	export := []string{"pawl", "incidents", "export", manifests.ShellWord(name), "--manifests"}
+	export := []string{"pawl", "incidents", "export", escape.ShellWord(name), "--manifests"}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Name == "token" {
 			export = append(export, `--token="$PAWL_TOKEN"`)
 		} else if !slices.Contains([]string{"manifests", "step", "output"}, flag.Name) {
-			export = append(export, manifests.ShellWord("--"+flag.Name+"="+flag.Value.String()))
+			export = append(export, escape.ShellWord("--"+flag.Name+"="+flag.Value.String()))
 		}
 	})
 	wait := []string{"kubectl wait --for=condition=Established"}
 	for _, definition := range definitions {
-		wait = append(wait, manifests.ShellWord("crd/"+definition))
+		wait = append(wait, escape.ShellWord("crd/"+definition))
 	}
 	notef(cmd, "kubectl cannot take a CustomResourceDefinition and its objects at once, so apply this export in two steps:")
 	for _, line := range []string{

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pawl-proxy/pawl/internal/escape"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 	"github.com/pawl-proxy/pawl/internal/statedir"
@@ -57,7 +58,7 @@ func TestTheStepsArePrintedWithTheFlagsButNotTheToken(t *testing.T) {
 	definition := ledger.Ref{Key: ledger.Key{Resource: ledger.Resource{Group: "apiextensions.k8s.io", Name: "customresourcedefinitions"}, Name: "a; b"}}
 	saveForExport(t, dir, `{"kind":"Other"}`, configMap("gone"), configMap("older"))
 	saveForExport(t, dir, `{"kind":"Definition"}`, definition)
-	export := "  pawl incidents export 1 --manifests --all=true --state-dir=" + manifests.ShellWord(dir.Path()) + ` --token="$PAWL_TOKEN"`
+	export := "  pawl incidents export 1 --manifests --all=true --state-dir=" + escape.ShellWord(dir.Path()) + ` --token="$PAWL_TOKEN"`
 	pawl(t, "incidents", "export", "1", "--manifests", "--all", "--token=hidden").want(t, "Definition\n---\nkind: Other",
 		export+" --step=1 | kubectl apply -f -\n  kubectl wait --for=condition=Established 'crd/a; b'\n"+export+" --step=2 | kubectl apply -f -\n")
 	for step, want := range map[string]string{"1": "---\nkind: Definition\n", "2": "---\nkind: Other\n---\nkind: Other\n"} {

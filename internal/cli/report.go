@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
+	"github.com/pawl-proxy/pawl/internal/escape"
 	"github.com/pawl-proxy/pawl/internal/findings"
 )
 
@@ -70,12 +71,15 @@ func newReportCommand() *cobra.Command {
 
 // mergeReports takes the next steps from the pawls that run, if any does: only they know what is turned on.
 func mergeReports(answers []answer[*pawlv1.GetReportResponse], ts targets) (_ *pawlv1.Report, from string) {
-	runs := func(name string) bool {
-		return slices.ContainsFunc(ts, func(t target) bool { return t.conn != nil && (name == "" || t.name == name) })
+	running := map[string]bool{}
+	for _, t := range ts {
+		if t.conn != nil {
+			running[t.name] = true
+		}
 	}
 	report, names := &pawlv1.Report{}, make([]string, len(answers))
 	for i, a := range answers {
-		if names[i] = a.from; runs("") && !runs(a.from) {
+		if names[i] = a.from; len(running) > 0 && !running[a.from] {
 			a.value.Report.NextSteps = nil
 		}
 		findings.Merge(report, a.value.GetReport())
@@ -84,45 +88,37 @@ func mergeReports(answers []answer[*pawlv1.GetReportResponse], ts targets) (_ *p
 }
 
 func printReport(p *page, report *pawlv1.Report, since string) {
-	var faults, costs [2][][]string // without pawl's guard, and with it
-	var counts [2]uint64
+	// By whether pawl guarded the user.
+	faults, costs, counts := map[bool][][]string{}, map[bool][][]string{}, map[bool]uint64{}
 	var reads uint64
 	for _, u := range report.GetUsers() {
 		reads += u.GetReads()
 		for _, f := range u.GetFindings() {
-			side := sideOf(f.GetPrevented())
-			faults[side], counts[side] = append(faults[side], findingRow(u, f)), counts[side]+f.GetCount()
+			faults[f.GetPrevented()] = append(faults[f.GetPrevented()], findingRow(u, f))
+			counts[f.GetPrevented()] += f.GetCount()
 		}
 		for _, c := range u.GetCosts() {
-			side := sideOf(c.GetEnforced())
-			costs[side] = append(costs[side], costRow(u, c))
+			costs[c.GetEnforced()] = append(costs[c.GetEnforced()], costRow(u, c))
 		}
 	}
 	switch seen := fmt.Sprintf("(users: %d, reads: %d)", len(report.GetUsers()), reads); {
 	case len(report.GetUsers()) == 0:
 		p.linef("No request has come through pawl in the last %s.", since)
-	case len(faults[0])+len(faults[1]) == 0:
+	case len(faults) == 0:
 		p.linef("Nothing happened in the last %s %s.", since, seen)
 	default:
-		p.linef("Faults in the last %s: %d happened, %d prevented %s.", since, counts[0], counts[1], seen)
+		p.linef("Faults in the last %s: %d happened, %d prevented %s.", since, counts[false], counts[true], seen)
 	}
-	section(p, []string{"USER", "HAPPENED", "COUNT", "LAST", "WHERE", "WORST", "EXAMPLE"}, faults[0], slices.Clone)
-	section(p, []string{"USER", "PREVENTED", "COUNT", "LAST", "WHERE", "WORST", "EXAMPLE"}, faults[1], slices.Clone)
-	section(p, []string{"USER", "ENFORCING WOULD COST", "REQUESTS", "AT RISK", "MEAN WAIT", "LONGEST"}, costs[0], slices.Clone)
-	section(p, []string{"USER", "ENFORCING HAS COST", "REQUESTS", "AT RISK", "MEAN WAIT", "LONGEST"}, costs[1], slices.Clone)
+	section(p, []string{"USER", "HAPPENED", "COUNT", "LAST", "WHERE", "WORST", "EXAMPLE"}, faults[false], slices.Clone)
+	section(p, []string{"USER", "PREVENTED", "COUNT", "LAST", "WHERE", "WORST", "EXAMPLE"}, faults[true], slices.Clone)
+	section(p, []string{"USER", "ENFORCING WOULD COST", "REQUESTS", "AT RISK", "MEAN WAIT", "LONGEST"}, costs[false], slices.Clone)
+	section(p, []string{"USER", "ENFORCING HAS COST", "REQUESTS", "AT RISK", "MEAN WAIT", "LONGEST"}, costs[true], slices.Clone)
 	printNextSteps(p, report.GetNextSteps())
 	section(p, []string{"PROCESS", "ACTS UNDER THESE USERS; ENFORCE ALL OR NONE"}, report.GetSharedProcesses(), func(s *pawlv1.SharedProcess) []string {
 		return []string{s.GetName(), strings.Join(s.GetUsers(), ", ")}
 	})
 	printMissingPermissions(p, report.GetMissingPermissions())
 	section(p, []string{"WARNING"}, report.GetWarnings(), func(warning string) []string { return []string{warning} })
-}
-
-func sideOf(guarded bool) int {
-	if guarded {
-		return 1
-	}
-	return 0
 }
 
 func findingRow(u *pawlv1.UserReport, f *pawlv1.Finding) []string {
@@ -182,5 +178,5 @@ func flagValue(name string) string {
 	if plainValue.MatchString(name) {
 		return name
 	}
-	return `'"` + strings.NewReplacer(`"`, `""`, `'`, `'\''`).Replace(name) + `"'`
+	return escape.ShellWord(`"` + strings.ReplaceAll(name, `"`, `""`) + `"`)
 }

@@ -2,13 +2,14 @@ package doctor
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/pawl-proxy/pawl/internal/escape"
 )
 
 // Reason says why a workload still has outdated pods.
@@ -248,11 +249,7 @@ func (p patient) kubectl(purpose string, args ...string) Command {
 	}
 	words = slices.Concat(words, []string{"-n", p.Namespace}, args)
 	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		words[i] = escape.ShellWord(word)
 	}
 	return Command{Purpose: purpose, Line: strings.Join(words, " ")}
 }
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

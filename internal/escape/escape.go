@@ -1,5 +1,5 @@
-// Package escape keeps text that clients chose from acting on a terminal or reordering a line. Each format gets its own
-// escapes, so a parser still reads the same text.
+// Package escape keeps text that clients chose from acting on a terminal or a shell, or reordering a line. Each format gets
+// its own escapes, so a parser still reads the same text.
 package escape
 
 import (

@@ -40,14 +40,14 @@ func (h *hour) addAll(report *pawlv1.Report) {
 func (h *hour) add(user *pawlv1.UserReport) {
 	i, known := findUser(h.report, user.GetUser())
 	counted := &pawlv1.UserReport{User: user.GetUser(), Mode: user.GetMode(), LastSeen: user.GetLastSeen(), Reads: user.GetReads()}
-	if !known && h.rows >= maxRows/2*(1+rank(len(user.GetFindings()) > 0)) {
+	full, fullForCounts := h.rows >= maxRows, h.rows >= maxRows/2
+	if !known && (full || fullForCounts && len(user.GetFindings()) == 0) {
 		counted.User = OtherUsers
 	}
 	has := &pawlv1.UserReport{}
 	if known {
 		has = h.report.GetUsers()[i]
 	}
-	full := h.rows >= maxRows
 	for _, f := range user.GetFindings() {
 		if full && !holds(has.GetFindings(), f, compareFindings) {
 			f = proto.CloneOf(f)
@@ -56,7 +56,7 @@ func (h *hour) add(user *pawlv1.UserReport) {
 		counted.Findings = append(counted.Findings, f)
 	}
 	for _, c := range user.GetCosts() {
-		if h.rows >= maxRows/2 && !holds(has.GetCosts(), c, compareCosts) {
+		if fullForCounts && !holds(has.GetCosts(), c, compareCosts) {
 			c = proto.CloneOf(c)
 			c.Lease = ""
 		}
@@ -70,9 +70,8 @@ func holds[T any](rows []T, row T, compare func(a, b T) int) bool {
 	return found
 }
 
-// from leaves out of a report what last happened before a moment.
-func from(report *pawlv1.Report, since time.Time) *pawlv1.Report {
-	report = proto.CloneOf(report)
+// dropBefore takes out of a report what last happened before a moment, and returns the report.
+func dropBefore(report *pawlv1.Report, since time.Time) *pawlv1.Report {
 	before := func(last *timestamppb.Timestamp) bool { return last.AsTime().Before(since) }
 	report.Users = slices.DeleteFunc(report.Users, func(u *pawlv1.UserReport) bool { return before(u.GetLastSeen()) })
 	for _, u := range report.GetUsers() {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
@@ -97,7 +98,7 @@ func (l *Log) Read(since time.Time) *pawlv1.Report {
 	defer l.storing.Unlock()
 	report := l.store.Read(since)
 	for _, h := range l.unstored {
-		Merge(report, from(h.report, since))
+		Merge(report, dropBefore(proto.CloneOf(h.report), since))
 	}
 	if l.failure != nil {
 		report.Warnings = append(report.Warnings, fmt.Sprintf("the latest findings are only in memory: %v", l.failure))

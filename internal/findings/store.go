@@ -80,7 +80,7 @@ func (s Store) Read(since time.Time) *pawlv1.Report {
 			if one, err := load(f.path); err != nil {
 				report.Warnings = append(report.Warnings, err.Error())
 			} else {
-				Merge(report, from(one, since))
+				Merge(report, dropBefore(one, since))
 			}
 		}
 	}

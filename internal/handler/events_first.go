@@ -3,7 +3,6 @@ package handler
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/pawl-proxy/pawl/consistency"
@@ -72,11 +71,10 @@ func (x *exchange) holdAnswer(all expectations, change delivery.Change, wait rep
 	ctx, cancel := context.WithTimeout(x.ctx, eventWait)
 	defer cancel()
 	var sent time.Time
-	var late atomic.Bool
-	began, missed := time.Now(), false
+	began, late, missed := time.Now(), false, false
 	for _, e := range all {
 		at, err := e.Await(ctx, change, func(w *delivery.Watch, revision consistency.Revision) {
-			late.Store(true)
+			late = true
 			x.h.Feeds.Late(w.Resource, revision)
 		})
 		if missed = missed || err != nil; at.After(sent) {
@@ -86,7 +84,7 @@ func (x *exchange) holdAnswer(all expectations, change delivery.Change, wait rep
 	sleepExactly(time.Until(sent.Add(wait.Took)))
 	wait.Took = time.Since(began)
 	x.h.Report.Waited(x.caller.User, wait)
-	fault := report.Fault{Kind: session.EarlyAnswer, Outcome: session.Prevented, Happened: "waited for its event", Routine: !late.Load(), Late: wait.Took}
+	fault := report.Fault{Kind: session.EarlyAnswer, Outcome: session.Prevented, Happened: "waited for its event", Routine: !late, Late: wait.Took}
 	switch {
 	case x.ctx.Err() != nil: // Nobody gets the answer.
 	case missed:
@@ -104,10 +102,8 @@ func (x *exchange) observeEarly(e *delivery.Expectation, change delivery.Change,
 	}
 	x.h.Report.WriteFault(x.subject(), fault)
 	change.Labels = nil // It holds the answer's bytes.
-	x.beside(func(ctx context.Context) {
+	x.beside(eventWait, func(ctx context.Context) {
 		defer e.Close()
-		ctx, cancel := context.WithTimeout(ctx, eventWait)
-		defer cancel()
 		began := time.Now()
 		e.AwaitLacking(ctx, change, func(*delivery.Watch, consistency.Revision) { fault.Routine = false })
 		fault.Late = time.Since(began)

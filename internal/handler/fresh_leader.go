@@ -91,9 +91,7 @@ func (x *exchange) observeView(taken process.Lease) {
 		x.h.Report.Waited(x.caller.User, wait)
 		return
 	}
-	x.beside(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, observeTimeout/2)
-		defer cancel()
+	x.beside(observeTimeout/2, func(ctx context.Context) {
 		began := time.Now()
 		var lagging atomic.Pointer[delivery.Watch]
 		_ = x.catchUp(ctx, func(w *delivery.Watch, _ consistency.Revision) { lagging.Store(w) }) // Only a late event is evidence.

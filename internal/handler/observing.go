@@ -37,12 +37,12 @@ func NewObserving() Observing {
 // observeBeside runs reads that no request waits for, if their budget allows.
 func (x *exchange) observeBeside(budget *rate.Limiter, read func(context.Context)) {
 	if budget.Allow() {
-		x.beside(read)
+		x.beside(observeTimeout, read)
 	}
 }
 
-func (x *exchange) beside(work func(context.Context)) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.ctx), observeTimeout)
+func (x *exchange) beside(timeout time.Duration, work func(context.Context)) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.ctx), timeout)
 	go func() {
 		defer cancel()
 		work(ctx)
@@ -61,9 +61,8 @@ func (x *exchange) observeRead(over *upstream.Link, served delivery.Listing) {
 	}
 	read := watchsource.Read{Link: over, Served: served, Floor: x.seen.Floor, OneObject: x.kind == kindGet, MayList: x.h.Observing.lists.Allow}
 	x.observeBeside(x.h.Observing.reads, func(ctx context.Context) {
-		ctx, credential, done := x.borrow(ctx)
-		defer done()
-		source := x.source(ctx)
+		loan, credential := x.borrow(ctx)
+		source := x.source(loan)
 		source.Client.Credential, source.Client.Vet = credential, x.h.Guard.Screen(x.resource)
 		if !over.CanAsk(credential) {
 			var err error
@@ -83,17 +82,15 @@ func (x *exchange) observeRead(over *upstream.Link, served delivery.Listing) {
 
 // borrow returns a credential for after the request, and a context that ends with the loan: the caller's for as long as
 // a watch of its own is open, as an informer's is in a moment, and otherwise pawl's.
-func (x *exchange) borrow(ctx context.Context) (_ context.Context, _ identity.Credential, done func()) {
+func (x *exchange) borrow(ctx context.Context) (loan context.Context, _ identity.Credential) {
 	for tries := 0; !x.caller.IsOwn() && tries < 3 && pause(ctx, time.Duration(tries)*watchFollows); tries++ {
 		for open := range x.h.streams.Range {
 			if other := open.(*exchange); other.caller.Key() == x.caller.Key() {
-				lent, cancel := context.WithCancel(ctx)
-				unlink := context.AfterFunc(other.r.Context(), cancel)
-				return lent, other.caller.Credential, func() { unlink(); cancel() }
+				return other.r.Context(), other.caller.Credential
 			}
 		}
 	}
-	return ctx, identity.Own(), func() {}
+	return ctx, identity.Own()
 }
 
 // reportSpared follows an enforced list that a lagging apiserver might have answered.

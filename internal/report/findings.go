@@ -68,7 +68,7 @@ func (r *Reporter) StaleRead(o Outcome, from *upstream.Upstream, served consiste
 	if object := lacked.Object; object.Name != "" {
 		change = fmt.Sprintf("the change of %s at revision %d", path.Join(object.Namespace, object.Name), lacked.Revision)
 	}
-	example := o.event("", fmt.Sprintf("was answered at revision %d, without %s", served, change)).GetMessage()
+	example := o.sentence(fmt.Sprintf("was answered at revision %d, without %s", served, change))
 	if r.loggedStale.Allow() {
 		r.log.Warn("a read was stale; \"pawl report\" counts further ones", "upstream", from.URL(), "read", example)
 	}
@@ -80,7 +80,7 @@ func (r *Reporter) StaleRead(o Outcome, from *upstream.Upstream, served consiste
 // SparedStaleRead tells of a list that was made fresh while an apiserver was behind.
 func (r *Reporter) SparedStaleRead(o Outcome, lagging *upstream.Upstream) {
 	r.addFinding(o.User, &pawlv1.Finding{
-		Kind: findings.StaleRead, Prevented: true, Upstream: lagging.URL(), Count: 1, Example: o.event("", "was fresh, though that apiserver was behind").GetMessage(),
+		Kind: findings.StaleRead, Prevented: true, Upstream: lagging.URL(), Count: 1, Example: o.sentence("was fresh, though that apiserver was behind"),
 	})
 }
 

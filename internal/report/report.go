@@ -80,18 +80,20 @@ type Outcome struct {
 	counted, unprotected bool // so that nothing is said twice
 }
 
-// event says what happened to the request.
-func (o *Outcome) event(kind, happened string) *pawlv1.Event {
-	// The client chose the resource's name, and its length.
-	resource := fmt.Sprintf("%.320s", o.Resource)
+// resource is cut short, since the client chose its name.
+func (o *Outcome) resource() string { return fmt.Sprintf("%.320s", o.Resource) }
+
+// sentence says what happened to the request.
+func (o *Outcome) sentence(happened string) string {
 	article := "a"
 	if o.Verb == "update" {
 		article = "an"
 	}
-	return &pawlv1.Event{
-		Type: kind, User: o.User, Resource: resource,
-		Message: fmt.Sprintf("%s %s of %s by %s %s", article, o.Verb, resource, cmp.Or(o.User, "an unknown user"), happened),
-	}
+	return fmt.Sprintf("%s %s of %s by %s %s", article, o.Verb, o.resource(), cmp.Or(o.User, "an unknown user"), happened)
+}
+
+func (o *Outcome) event(kind, happened string) *pawlv1.Event {
+	return &pawlv1.Event{Type: kind, User: o.User, Resource: o.resource(), Message: o.sentence(happened)}
 }
 
 // Finished counts a request at its end. A stream has no duration.

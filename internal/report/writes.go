@@ -34,8 +34,8 @@ func (r *Reporter) WriteFault(o Outcome, f Fault) {
 	if r.writes[f.Kind][f.Outcome].Add(1); o.Session != nil {
 		o.Session.Writes[f.Kind][f.Outcome].Add(1)
 	}
-	switch routine := f.Kind == session.EarlyAnswer && f.Outcome != session.Missed; {
-	case !routine && r.keptOfWrites[f.Kind].Allow():
+	switch rare := f.Kind != session.EarlyAnswer || f.Outcome == session.Missed; {
+	case rare && r.keptOfWrites[f.Kind].Allow():
 		event := o.event(faultKinds[f.Kind], f.Happened)
 		r.log.Warn(event.GetMessage())
 		r.Events.Publish(event)
@@ -51,7 +51,7 @@ func (r *Reporter) WriteFault(o Outcome, f Fault) {
 func (r *Reporter) FoundFault(o Outcome, f Fault) {
 	r.addFinding(o.User, &pawlv1.Finding{
 		Kind: faultKinds[f.Kind], Prevented: f.Outcome == session.Prevented, Lease: f.Lease, Count: 1,
-		Longest: durationOrNil(f.Late), Example: o.event("", f.Happened).GetMessage(),
+		Longest: durationOrNil(f.Late), Example: o.sentence(f.Happened),
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/pawl-proxy/pawl/internal/escape"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/internal/manifests"
 )
@@ -25,7 +26,7 @@ func unsaved(t task, err error, server string) manifests.Unsaved {
 	if server != "" && t.Resource != "" {
 		u.Server = server
 		u.Command = fmt.Sprintf("kubectl --server %s get --raw %s > %s",
-			manifests.ShellWord(server), manifests.ShellWord(watchCacheURL(t).String()), manifests.ShellWord(u.Resource.String()+".json"))
+			escape.ShellWord(server), escape.ShellWord(watchCacheURL(t).String()), escape.ShellWord(u.Resource.String()+".json"))
 	}
 	return u
 }

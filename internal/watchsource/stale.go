@@ -35,6 +35,8 @@ type Change struct {
 // Revisions alone show neither: a quiet watch cache is far below storage, and lacks nothing. It also says, if it has
 // learned that, how long a quorum read takes on that apiserver.
 func (s Source) Lacked(ctx context.Context, read Read) (_ Change, quorumTook time.Duration) {
+	ctx, done := s.whileOpen(ctx)
+	defer done()
 	served, cache := read.Served, feed.WatchCacheOf(ctx, read.Link, s.Scope, s.Client.Credential)
 	scope, query := s.narrow(delivery.Part{})
 	if !read.OneObject {
