@@ -40,8 +40,8 @@ func startBareProxy(tb testing.TB, c *cluster.Cluster, upstream cluster.Endpoint
 	return endpoint
 }
 
-// BenchmarkForwardedGet times a quorum get of a 2 KB object by three routes. They take turns in a shuffled order, one
-// request at a time, so that a change in the machine's load falls on all alike. The target for pawl/bare is 1.10.
+// BenchmarkForwardedGet times a quorum get of a 2 KB object by four routes. They take turns in a shuffled order, one
+// request at a time, so that a change in the machine's load falls on all alike. The target for pawl/bare is 1.05.
 func BenchmarkForwardedGet(b *testing.B) {
 	const warmUp, rounds = 500, 5000
 	// A relay between apiserver and etcd would add to every route's time, and flatter the ratio.
@@ -56,7 +56,8 @@ func BenchmarkForwardedGet(b *testing.B) {
 	direct := &route{client: connect(b, server, user)}
 	bare := &route{client: connect(b, startBareProxy(b, c, server), user)}
 	pawl := &route{client: connect(b, startPawl(b, []cluster.Endpoint{server}).Endpoint, user)}
-	routes, random := []*route{direct, bare, pawl}, rand.New(rand.NewPCG(1, 0))
+	observing := &route{client: connect(b, startPawl(b, []cluster.Endpoint{server}, "--mode=observe").Endpoint, user)}
+	routes, random := []*route{direct, bare, observing, pawl}, rand.New(rand.NewPCG(1, 0))
 	if program := pawltest.Baseline(); program != "" {
 		earlier := pawltest.New(b, pawltest.Options{Upstreams: []cluster.Endpoint{server}, Program: program})
 		routes = append(routes, &route{client: connect(b, earlier.Endpoint, user)})
@@ -87,6 +88,8 @@ func BenchmarkForwardedGet(b *testing.B) {
 	b.ReportMetric(median(bare), "bare-µs")
 	b.ReportMetric(median(pawl), "pawl-µs")
 	b.ReportMetric(median(pawl)/median(bare), "pawl/bare")
+	b.ReportMetric(median(observing), "observing-µs")
+	b.ReportMetric(median(observing)/median(bare), "observing/bare")
 	if baseline != pawl {
 		b.ReportMetric(median(pawl)/median(baseline), "pawl/baseline")
 	}
