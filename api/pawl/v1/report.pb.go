@@ -115,7 +115,7 @@ func (x *Report) GetWarnings() []string {
 type UserReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	// The user's mode when it was last seen.
+	// The user's mode now or, from a pawl that has stopped, when it was last seen.
 	Mode          Mode                   `protobuf:"varint,2,opt,name=mode,proto3,enum=pawl.v1.Mode" json:"mode,omitempty"`
 	LastSeen      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
 	Reads         uint64                 `protobuf:"varint,4,opt,name=reads,proto3" json:"reads,omitempty"`
