@@ -85,8 +85,8 @@ func BenchmarkCostStart(b *testing.B) {
 	b.Run("300 resources", func(b *testing.B) { compareStarts(b, c, uncached, manyResources(b, c.Cluster, 300), everywhere) })
 }
 
-// BenchmarkCostRestart is a start with 5,000 pods of 4 KB and a warm cache. The targets are half of direct's time, and a
-// fifth of its CPU in the control plane.
+// BenchmarkCostRestart is a start with 5,000 pods of 4 KB and a warm cache, whose proofs are lists or the witness's. The
+// targets are half of direct's time, and a fifth of its CPU in the control plane.
 func BenchmarkCostRestart(b *testing.B) {
 	c := newAuditedCluster(b, 1)
 	pods := c.APIServers[0].Client(cluster.Admin).CoreV1().Pods(newNamespace(b, c.Cluster))
@@ -102,5 +102,8 @@ func BenchmarkCostRestart(b *testing.B) {
 		})
 	}
 	must(b, creates.Wait())
-	compareStarts(b, c, []string{"--cache=auto"}, usualResources(), everywhere)
+	flags := []string{"--cache=auto"}
+	b.Run("lists", func(b *testing.B) { compareStarts(b, c, flags, usualResources(), everywhere) })
+	flags = append(flags, "--etcd-endpoints="+c.Etcd.URLs()[0])
+	b.Run("witness", func(b *testing.B) { compareStarts(b, c, flags, usualResources(), everywhere) })
 }
