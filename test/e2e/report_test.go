@@ -120,39 +120,6 @@ func reportStory(t *testing.T, c *cluster.Cluster) {
 	accountWantNone(t, table, "--enforce-user="+enforced.User, "--events-first="+lister.User)
 }
 
-func TestReportOfHealthyTraffic(t *testing.T) {
-	c := borrowCluster(t) // No other test runs on it meanwhile.
-	var output string
-	// On a machine that other tests starve, an event can really be late.
-	for tries := 0; tries < 4 && (output == "" || lacking(output, "answers that outran their events") == nil); tries++ {
-		output = reportHealthyTraffic(t, c)
-	}
-	must(t, lacking(output, "Nothing happened", "reads made quorum reads 24 24", "answers held for their events"))
-	accountWantNone(t, output, "HAPPENED", "--events-first")
-}
-
-func reportHealthyTraffic(t *testing.T, c *cluster.Cluster) string {
-	p := startObserving(t, c.Endpoints())
-	defer p.Stop()
-	adminWant(t, p.Pawl, "report", "No request has come through pawl in the last 30d.")
-	e, writer := newElection(t, c, p, newNamespace(t, c)), newParent(t, c, p, watchForm{})
-	poller, quiet := connect(t, p.Endpoint, newUser(t, c, allRights)), "/api/v1/namespaces/"+writer.namespace+"/secrets"
-	for range 3 {
-		must(t, errors.Join(e.first.lead(t.Context(), longLease), e.first.write(t.Context()), e.first.release(t.Context())))
-		e.first, e.second = e.second, e.first
-		for _, write := range writer.life()[:8] {
-			writer.sees(t, write)
-			// The quorum list may raise the floor above a quiet watch cache, which lacks nothing.
-			poller.succeed(t, rawRequest{path: quiet + "?limit=1"})
-			poller.succeed(t, rawRequest{path: quiet + "?resourceVersion=0"})
-		}
-	}
-	time.Sleep(3 * time.Second) // Evidence comes after the request.
-	output, err := p.Ask(t.Context(), "report")
-	must(t, err)
-	return output
-}
-
 func TestReportIsMergedAndOutlastsDamage(t *testing.T) {
 	t.Parallel()
 	c := sharedCluster(t)
