@@ -14,8 +14,8 @@ CLUSTER_TEST = $(GO_TEST) -count=1 -p=1
 # Prints the packages that, with their tests, do (1) or do not (0) import test/cluster.
 packages = go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/pawl\/test\/cluster[] ]/ == $(1) { print $$1 }'
 
-.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api compat generate demo demo-up demo-rollback bench robustness soak drill
-.PHONY: programs test-kine test-clients conformance dist image
+.PHONY: help install test test-unit test-e2e test-versions binaries lint lint-api compat generate demo demo-up demo-rollback bench robustness soak healthy-hour drill
+.PHONY: any-binaries programs test-kine test-clients conformance dist image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,7 +34,7 @@ test: test-unit test-e2e ## Run the unit and end-to-end tests
 test-unit: ## Run the tests that need no cluster
 	$(GO_TEST) $$($(call packages,0))
 
-test-e2e: binaries programs ## Run the tests on real etcd and kube-apiservers
+test-e2e: any-binaries programs ## Run the tests on real etcd and kube-apiservers
 	$(CLUSTER_TEST) $$($(call packages,1))
 
 test-versions: programs ## Run the guarantee, watch and rollback tests on old Kubernetes versions (needs micromamba or conda)
@@ -61,7 +61,11 @@ conformance: binaries ## Run Kubernetes' API machinery specs, direct and through
 	CGO_ENABLED=0 go build -C test/conformance/suite -buildvcs=false -ldflags='-s -w' -o "$(CURDIR)/bin/conformance/suite" .
 	go run ./test/conformance
 
-binaries: ## Build etcd and Kubernetes for the tests; the first time takes 10 to 15 minutes on two cores
+binaries: ## Build the etcd and Kubernetes that CI tests; the first time takes 10 to 15 minutes on two cores
+	@$(if $(K8S)$(KUBEBUILDER_ASSETS),,K8S=1.37) go run ./test/binaries/prebuild >/dev/null
+
+# These are ready-made where that is possible.
+any-binaries:
 	@go run ./test/binaries/prebuild >/dev/null
 
 # Tests build these as they need them. With a cold build cache that would starve the tests that run beside them.
@@ -102,6 +106,9 @@ robustness: binaries ## Check the guarantees under faults; takes SEED, SEEDS, DU
 
 soak: binaries ## Check that pawl leaks nothing in ten minutes of churn and faults
 	@go run ./test/robustness -soak -seed=$(or $(SEED),4) -duration=$(or $(DURATION),10m) -pause=100ms $(FLAGS)
+
+healthy-hour: binaries programs ## Check that an hour of healthy traffic leaves the report empty; takes DURATION
+	go test -count=1 -v -timeout=0 -run='^TestReportOfHealthyTraffic$$' ./test/e2e -healthy-for=$(or $(DURATION),1h)
 
 drill: binaries ## Restore etcd under real controllers 20 times and count the damage; takes FLAGS, see docs/testing.md
 	@go run ./test/drill $(FLAGS)

@@ -1,7 +1,8 @@
 // Package binaries finds etcd and Kubernetes for tests, and gets each into the user's cache directory on first need.
 //
-// By default Go builds them from test/tools/go.mod. K8S=1.34 and the like take conda-forge's kube-apiserver and
-// kube-controller-manager instead. Without K8S, programs in the directory KUBEBUILDER_ASSETS come first.
+// K8S=1.37 has Go build them from test/tools/go.mod, and K8S=1.34 and the like take conda-forge's kube-apiserver and
+// kube-controller-manager. Without K8S each program is the first to be had of: that in KUBEBUILDER_ASSETS, one that was
+// built, one that is installed, conda-forge's, and a new build.
 package binaries
 
 import (
@@ -55,11 +56,30 @@ func Path(ctx context.Context, program Program, version string) (string, error) 
 	if program == Kine {
 		return fromSource(ctx, filepath.Join(cache, "pawl", "kine-"+kineVersion), program)
 	}
-	built := version == "" || version == BuiltVersion || version == builtMinor
-	if !built && (program == APIServer || program == ControllerManager) {
-		return fromConda(ctx, filepath.Join(cache, "pawl", "conda-k8s-"+version), program, version)
+	built := filepath.Join(cache, "pawl", "k8s-"+BuiltVersion)
+	switch {
+	case version == BuiltVersion, version == builtMinor:
+	case version != "" && (program == APIServer || program == ControllerManager):
+		return fromConda(ctx, cache, program, version)
+	case exists(filepath.Join(built, string(program))):
+	default:
+		if path := readyMade(ctx, cache, program); path != "" {
+			return path, nil
+		}
 	}
-	return fromSource(ctx, filepath.Join(cache, "pawl", "k8s-"+BuiltVersion), program)
+	return fromSource(ctx, built, program)
+}
+
+// readyMade returns a program that needs no build, or "". conda-forge's etcd is too old.
+func readyMade(ctx context.Context, cache string, program Program) string {
+	if path := installed(ctx, program); path != "" || condaPackages[program] == "" {
+		return path
+	}
+	path, err := fromConda(ctx, cache, program, readyMadeMinor)
+	if err != nil {
+		return ""
+	}
+	return path
 }
 
 // ensure has create make target under another name, unless it exists. The rename keeps an interrupted attempt from

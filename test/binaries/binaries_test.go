@@ -82,3 +82,29 @@ func TestPathFollowsTheEnvironment(t *testing.T) {
 		}
 	}
 }
+
+func TestARecentProgramOnTheMachineSparesABuild(t *testing.T) {
+	home, bin := t.TempDir(), t.TempDir()
+	for name, value := range map[string]string{"HOME": home, "XDG_CACHE_HOME": t.TempDir(), "XDG_DATA_HOME": "", "PATH": bin, "K8S": "", "KUBEBUILDER_ASSETS": ""} {
+		t.Setenv(name, value)
+	}
+	install := func(path, says string) string {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("#!/bin/sh\necho "+says), 0o700)); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	envtest := filepath.Join(home, ".local/share/kubebuilder-envtest/k8s")
+	install(envtest+"/1.35.0-linux-amd64/kube-apiserver", "Kubernetes v1.35.0")
+	install(envtest+"/1.30.0-linux-amd64/etcd", "etcd Version: 3.5.12")
+	install(bin+"/kubectl", "Client Version: v1.29.0")
+	for program, want := range map[Program]string{
+		APIServer: install(envtest+"/1.36.1-linux-amd64/kube-apiserver", "Kubernetes v1.36.1"),
+		Etcd:      install(bin+"/etcd", "etcd Version: 3.6.4"),
+		Kubectl:   "", // It is too old, and there is no go to build one.
+	} {
+		if got, err := Path(t.Context(), program, ""); want != "" && got != want || (want == "") != (err != nil) {
+			t.Errorf("%s: got %q (%v), want %q", program, got, err, want)
+		}
+	}
+}

@@ -12,9 +12,15 @@ import (
 
 var versionPattern = regexp.MustCompile(`^1\.\d+(\.\d+)?$`)
 
-func fromConda(ctx context.Context, prefix string, program Program, version string) (string, error) {
+var condaPackages = map[Program]string{APIServer: "kubernetes-server", ControllerManager: "kubernetes-server", Kubectl: "kubernetes-client"}
+
+func fromConda(ctx context.Context, cache string, program Program, version string) (string, error) {
 	if !versionPattern.MatchString(version) {
 		return "", fmt.Errorf("%q is not a Kubernetes version; write it like K8S=1.34", version)
+	}
+	prefix := filepath.Join(cache, "pawl", "conda-k8s-"+version)
+	if program == Kubectl {
+		prefix += "-client"
 	}
 	return filepath.Join(prefix, "bin", string(program)), ensure(prefix, prefix+".lock", func(partial string) error {
 		for _, name := range []string{"micromamba", "mamba", "conda"} {
@@ -22,8 +28,8 @@ func fromConda(ctx context.Context, prefix string, program Program, version stri
 			if err != nil {
 				continue
 			}
-			say("installing Kubernetes %s from conda-forge into %s: this happens once, and takes about a minute", version, prefix)
-			install := process.Command(ctx, installer, "create", "-y", "-q", "-p", partial, "-c", "conda-forge", "kubernetes-server="+version)
+			say("installing %s %s from conda-forge into %s: this happens once, and takes about a minute", condaPackages[program], version, prefix)
+			install := process.Command(ctx, installer, "create", "-y", "-q", "-p", partial, "-c", "conda-forge", condaPackages[program]+"="+version)
 			if out, err := install.CombinedOutput(); err != nil {
 				return fmt.Errorf("install Kubernetes %s: %w\n%s", version, err, out)
 			}

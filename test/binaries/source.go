@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/pawl-proxy/pawl/test/process"
 )
 
@@ -45,6 +47,14 @@ func fromSource(ctx context.Context, dir string, program Program) (string, error
 		build := process.Command(ctx, "go", "build", "-buildvcs=false", "-ldflags", linkerFlags(), "-o", partial, source.pkg)
 		build.Dir = filepath.Join(root, "test", "tools", source.module)
 		build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
+		building, done := context.WithCancel(ctx)
+		defer done()
+		go func() {
+			_ = wait.PollUntilContextCancel(building, 20*time.Second, false, func(context.Context) (bool, error) {
+				say("  still building %s after %s", program, time.Since(start).Round(time.Second))
+				return false, nil
+			})
+		}()
 		if out, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("build %s: %w\n%s", program, err, out)
 		}
