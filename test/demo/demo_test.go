@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -20,6 +21,19 @@ func TestGuaranteeRestartedOperatorKeepsItsReplicas(t *testing.T) {
 		`.*With pawl.*restarts[^\n]*\n[^\n]*reads replicas: 2.*untouched: 2 of the 2`)
 	if !story.MatchString(out.String()) {
 		t.Errorf("the demo does not show both outcomes:\n%s", &out)
+	}
+	readme, err := os.ReadFile("../../README.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	excerpt := regexp.MustCompile("(?s)```text\n(Without pawl.*?)```").FindSubmatch(readme)
+	if excerpt == nil {
+		t.Fatal("the README does not show the demo")
+	}
+	for line := range strings.Lines(regexp.MustCompile(` +\d+\.\ds`).ReplaceAllString(string(excerpt[1]), "")) {
+		if !strings.Contains(out.String(), line) {
+			t.Errorf("the README shows %q, which the demo does not print", line)
+		}
 	}
 }
 
