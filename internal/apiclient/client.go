@@ -73,7 +73,9 @@ func (c Client) send(ctx context.Context, request *upstream.Request) (*upstream.
 
 // Decode sends a request, decodes its JSON answer, and returns the link that gave it.
 func (c Client) Decode(ctx context.Context, request *upstream.Request, into any) (*upstream.Link, error) {
-	response, err := c.Send(ctx, request)
+	whole := *request
+	whole.Peek = wire.MaxObjectSize
+	response, err := c.Send(ctx, &whole)
 	if failure, ok := errors.AsType[*Error](err); ok {
 		return failure.Link, err
 	} else if err != nil {

@@ -57,7 +57,7 @@ func (s Spec) Request(from consistency.Revision, timeout time.Duration) *upstrea
 	}
 	return &upstream.Request{
 		URL: s.Scope.URL(query), Header: s.Header, Credential: s.Credential,
-		Resource: s.Scope.Resource.GroupResource(), LongLived: true, Vet: s.Vet,
+		Resource: s.Scope.Resource.GroupResource(), LongLived: true, Peek: wire.MaxObjectSize, Vet: s.Vet,
 	}
 }
 

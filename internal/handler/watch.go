@@ -108,7 +108,7 @@ func (x *exchange) watchFrom(from consistency.Revision) error {
 // watchRequest returns the client's watch as a plain, uncompressed HTTP request.
 func (x *exchange) watchRequest() *upstream.Request {
 	req := x.request()
-	req.LongLived = true
+	req.LongLived, req.Peek = true, listPeek
 	for name := range req.Header {
 		if name == "Accept-Encoding" || strings.HasPrefix(name, "Sec-Websocket-") {
 			delete(req.Header, name)

@@ -123,7 +123,7 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	}
 	limits.Metered(ctx, resp)
 	answer := &Response{Response: resp, Link: l, Sent: sent, turnedAway: l.turnsAway(resp)}
-	if req.Peek > 0 {
+	if req.Peek > 0 && (!req.LongLived || resp.StatusCode != http.StatusOK) {
 		if err := answer.peek(req.Peek); err != nil {
 			_ = resp.Body.Close()
 			return nil, errors.New("the answer was cut short: " + err.Error()) // not wrapped: it was processed

@@ -29,7 +29,7 @@ const (
 // Read sends a request that is safe to repeat. A failure sends it to another upstream, and so does slowness, beside
 // the first, as far as the budget allows. If no other upstream does better than a server error, that is the answer.
 func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
-	deadline, budget := time.Now().Add(retryFor), p.budgetOf(req)
+	patience, budget := patience{began: time.Now()}, p.budgetOf(req)
 	budget.earn(readShare)
 	for {
 		read := read{round: round{route: p.Route(req, req.Avoid)}, pool: p, req: req, budget: budget, began: time.Now(), lead: 1}
@@ -39,7 +39,7 @@ func (p *Pool) Read(ctx context.Context, req *Request) (*Response, error) {
 			return resp, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case read.last || !pause(ctx, deadline):
+		case read.last || !patience.pause(ctx):
 			return nil, unavailable(err)
 		}
 	}

@@ -46,6 +46,7 @@ type Request struct {
 	Vet func(context.Context, *Link) error
 	// Peek is how much of the answer's body is read into its Head before the
 	// answer counts as received, so that a read cut short there is sent again.
+	// For a LongLived request it applies only to a refusal.
 	Peek int64
 	// Scout, if set, is a cheap read of the same resource. It stands in for a
 	// slow Read, so that an expensive one is sent again only if that will help.

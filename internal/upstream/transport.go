@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/internal/wire"
 )
 
 // Transport returns a transport that sends each request through Read with a
@@ -17,7 +18,7 @@ import (
 // It uses only the path and query of their URLs.
 func (p *Pool) Transport(credential identity.Credential) http.RoundTripper {
 	return roundTripperFunc(func(in *http.Request) (*http.Response, error) {
-		req := &Request{Method: in.Method, URL: in.URL, Header: in.Header, Credential: credential, Urgent: true}
+		req := &Request{Method: in.Method, URL: in.URL, Header: in.Header, Credential: credential, Urgent: true, Peek: wire.MaxObjectSize}
 		if in.Body != nil {
 			defer in.Body.Close()
 			var err error
@@ -29,6 +30,10 @@ func (p *Pool) Transport(credential identity.Credential) http.RoundTripper {
 		if err != nil {
 			return nil, err
 		}
+		resp.Body = struct {
+			io.Reader
+			io.Closer
+		}{resp.Content(), resp.Body}
 		return resp.Response, nil
 	})
 }

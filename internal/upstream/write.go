@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// retryFor is how long a request waits for an upstream when every one fails at once.
+	// retryFor is how long a request waits for an upstream once every one has failed.
 	retryFor = time.Second
 	// retryPause separates two rounds over the upstreams.
 	retryPause = 200 * time.Millisecond
@@ -22,7 +22,7 @@ const (
 // while the request has provably not been processed. If the outcome is unknown
 // the error carries no Retry-After, which would make client-go send it again.
 func (p *Pool) Write(ctx context.Context, req *Request) (*Response, error) {
-	deadline := time.Now().Add(retryFor)
+	patience := patience{began: time.Now()}
 	for route := p.Route(req, nil); ; {
 		u := route.take()
 		resp, err := route.attempt(ctx, u, nil)
@@ -38,7 +38,7 @@ func (p *Pool) Write(ctx context.Context, req *Request) (*Response, error) {
 			return nil, unavailable(err)
 		case route.Left() > 0:
 			p.failedOver(u, req, failure.reason)
-		case !pause(ctx, deadline):
+		case !patience.pause(ctx):
 			return nil, unavailable(err)
 		default:
 			route = p.Route(req, nil)
@@ -46,9 +46,16 @@ func (p *Pool) Write(ctx context.Context, req *Request) (*Response, error) {
 	}
 }
 
+// A patience paces one request's rounds. It counts from the first that failed, so that a request which has waited for
+// a while outlasts a cut of every connection as a new one does.
+type patience struct{ began, failed time.Time }
+
 // pause waits before another round, and reports whether there is time for one.
-func pause(ctx context.Context, deadline time.Time) bool {
-	if time.Until(deadline) < retryPause {
+func (p *patience) pause(ctx context.Context) bool {
+	if p.failed.IsZero() {
+		p.failed = time.Now()
+	}
+	if time.Since(p.failed)+retryPause > retryFor || time.Since(p.began) > unhealthyWait {
 		return false
 	}
 	select {
