@@ -13,7 +13,8 @@ import (
 
 // Where several kines share one database, a quorum list trails and then catches up, with nothing lost. So evidence from
 // a list is read again for a while. New writes can overtake a restore too, and so catching up is not enough: what pawl
-// had on record above the list's revision must be intact, now or at its own revision.
+// had on record above the list's revision must be intact, now or at its own revision. If the apiserver stops answering,
+// any other is asked. That one can confirm a loss but not clear it, since it may still hold the lost history.
 const (
 	lateFor, latePause = 2 * time.Second, 200 * time.Millisecond
 	// lateMemory is how long storage counts as late after it last was.
@@ -38,10 +39,10 @@ type secondLook struct {
 	found *evidence
 	m     *Machine
 	d     *domain
-	at    Target
+	at    Target // zero once the apiserver that showed the evidence has stopped answering
 	until time.Time
-	// answered and caughtUp are of the latest reads.
-	answered, caughtUp bool
+	// silent and caughtUp are of the latest reads.
+	silent, caughtUp bool
 	// intact and changed are the records that were found as they were, and those that were not.
 	intact, changed []ledger.Object
 }
@@ -52,14 +53,34 @@ func (m *Machine) unlessLate(j *Job, d *domain, found *evidence, lost func()) {
 		lost()
 		return
 	}
-	l := &secondLook{Job: j, Evidence: found.Evidence, found: found, m: m, d: d, at: m.TargetOf(found.link), until: m.now.Add(max(lateFor-m.now.Sub(found.listed), 2*latePause))}
-	records := l.records()
+	l := &secondLook{Job: j, Evidence: found.Evidence, found: found, m: m, d: d, at: m.TargetOf(found.link)}
+	l.look(l.records(), lost)
+}
+
+func (l *secondLook) look(records []ledger.Object, lost func()) {
+	l.until = l.m.now.Add(max(lateFor-l.m.now.Sub(l.found.listed), 2*latePause))
 	l.readAgain(func() {
 		for _, known := range records {
 			l.verify(known)
 		}
-		j.then(func() { l.conclude(lost) })
+		l.then(func() {
+			if !l.lostTarget() || l.ahead() {
+				l.conclude(lost)
+				return
+			}
+			l.at, l.silent, l.caughtUp, l.intact, l.changed = Target{}, false, false, nil, nil
+			l.look(records, lost)
+		})
 	})
+}
+
+func (l *secondLook) lostTarget() bool { return l.silent && l.at != Target{} }
+
+func (l *secondLook) ask(read Read, then func(Answer)) {
+	if read.At, read.Timeout = l.at, getPatience; l.at == (Target{}) {
+		read.Screen = l.d.Name
+	}
+	l.read(read, then)
 }
 
 // records returns objects that storage cannot hold if it has gone back.
@@ -97,12 +118,12 @@ func (l *secondLook) records() (records []ledger.Object) {
 }
 
 func (l *secondLook) readAgain(then func()) {
-	if l.caughtUp || !l.m.now.Before(l.until) || l.m.gates.Of(l.Object.Resource).Fence() != 0 {
+	if l.caughtUp || l.lostTarget() || !l.m.now.Before(l.until) || l.m.gates.Of(l.Object.Resource).Fence() != 0 {
 		then()
 		return
 	}
-	l.read(Read{Verb: List, Ref: l.Object, At: l.at, After: latePause, Timeout: getPatience}, func(listed Answer) {
-		if l.answered = listed.Outcome < Failed; l.Kind == consistency.RevisionWentBack {
+	l.ask(Read{Verb: List, Ref: l.Object, After: latePause}, func(listed Answer) {
+		if l.silent = listed.Outcome >= Failed; l.Kind == consistency.RevisionWentBack {
 			l.caughtUp = listed.Listed >= l.Recorded.Revision
 		} else if listed.Outcome == Answered {
 			l.caughtUp = listed.Sighting != l.Recorded
@@ -117,7 +138,7 @@ func (l *secondLook) verify(known ledger.Object) {
 		if got.Outcome == Answered && got.Sighting == known.Sighting {
 			l.intact = append(l.intact, known)
 		} else if otherwise(); got.Outcome >= Failed {
-			l.answered = false
+			l.silent = true
 		}
 	}
 	changed := func() { l.changed = append(l.changed, known) }
@@ -126,30 +147,33 @@ func (l *secondLook) verify(known ledger.Object) {
 			changed() // An apiserver would wait for that revision.
 			return
 		}
-		exact := Read{Verb: List, Ref: known.Ref, Exact: known.Revision, At: l.at, Timeout: getPatience}
-		l.read(exact, func(got Answer) { judge(got, changed) })
+		l.ask(Read{Verb: List, Ref: known.Ref, Exact: known.Revision}, func(got Answer) { judge(got, changed) })
 	}
 	if l.Kind == consistency.CacheDisagrees {
 		inHistory() // A watch cache that is rebuilt after a restore agrees with the present too.
 		return
 	}
-	l.read(Read{Verb: Get, Ref: known.Ref, At: l.at, Timeout: getPatience}, func(got Answer) {
+	l.ask(Read{Verb: Get, Ref: known.Ref}, func(got Answer) {
 		if got.Outcome != Refused || known.Resource == l.Object.Resource {
 			judge(got, inHistory)
 		}
 	})
 }
 
+// ahead reports whether storage holds a newer object of the list's resource. However long the list trails, storage has
+// then not gone back to it.
+func (l *secondLook) ahead() bool {
+	return l.d.builtIn() && slices.ContainsFunc(l.intact, func(o ledger.Object) bool { return o.Resource == l.Object.Resource })
+}
+
 func (l *secondLook) conclude(lost func()) {
-	// However long the list trails, storage that holds a newer object of that resource has not gone back to it.
-	ahead := l.d.builtIn() && slices.ContainsFunc(l.intact, func(o ledger.Object) bool { return o.Resource == l.Object.Resource })
-	switch {
-	case ahead, l.caughtUp && len(l.changed) == 0:
+	switch whole := l.ahead() || l.caughtUp && len(l.changed) == 0; {
+	case whole && l.at != Target{}:
 		if !l.m.isLate(l.d) {
 			l.m.warn("a quorum list trailed storage, and nothing was lost", slog.String("domain", l.d.Name), slog.String("upstream", l.Upstream))
 		}
 		l.d.late, l.found.late = l.m.now, true
-	case !l.answered && l.m.isLate(l.d):
+	case whole, l.silent && l.m.isLate(l.d):
 		l.fail(errStillLate)
 	default:
 		lost()

@@ -79,6 +79,12 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		d.restart(d.server(args[0]))
 	case "stop":
 		d.server(args[0]).down = true
+	case "stop-soon":
+		s, at := d.server(args[0]), d.now.Add(300*time.Millisecond)
+		d.between = func(int) int {
+			s.down = s.down || d.now.After(at)
+			return 0
+		}
 	case "unready":
 		d.unready = true
 	case "diverge":
