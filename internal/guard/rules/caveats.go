@@ -29,7 +29,7 @@ func (m *Machine) Caveats() (caveats []*pawlv1.Caveat) {
 	var overdue int
 	for _, d := range m.sorted() {
 		if m.now.Sub(d.late) < lateMemory {
-			add("LateStorage", d, "Quorum lists can trail storage. A user still reads its own writes, but a first list may lack another's latest.",
+			add("LateStorage", d, "Quorum lists can trail storage. A list may lack a user's own latest delete, and a first list another user's latest write.",
 				"Point pawl at one apiserver, or put every apiserver on one kine or on etcd.")
 		}
 		// A throttled check leaves a domain Healthy until a caller's credential has been tried.
