@@ -63,11 +63,12 @@ type Guard struct {
 	held      heldRevisions
 	fits      sync.Map // fitKey to the *rules.Gate for which the link Fits
 
-	world    *world
-	queues   share.Queues[rules.Task, rules.Why]
-	store    store
-	answered atomic.Int64 // when a read with pawl's own credential last was, in Unix nanoseconds
-	ownSent  atomic.Int64 // when the latest such read had been sent
+	world      *world
+	queues     share.Queues[rules.Task, rules.Why]
+	store      store
+	answered   atomic.Int64 // when a read with pawl's own credential last was, in Unix nanoseconds
+	ownSent    atomic.Int64 // when the latest such read had been sent
+	overtaking atomic.Bool  // tryToOvertake is under way
 
 	mu      sync.Mutex // never held over I/O
 	rules   *rules.Machine

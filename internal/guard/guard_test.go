@@ -290,41 +290,6 @@ func TestACheckThatFailsAtOnceIsMadeOnceMore(t *testing.T) {
 	}
 }
 
-func TestAGetThatIsLeftInAQueueIsSentAgainOnlyOnceOvertaken(t *testing.T) {
-	r := newRig(t)
-	r.write(nodes, "a")
-	var queued atomic.Int64
-	r.change(func() {
-		r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
-			if strings.HasSuffix(request.URL.Path, "/nodes/a") && queued.Add(1) == 1 {
-				<-request.Context().Done()
-			}
-			return false
-		}
-	})
-	// A read over one link is not hedged.
-	over := r.link()
-	node := ledger.Ref{Key: ledger.Key{Resource: ledger.ResourceOf(nodes.GroupResource()), Name: "a"}, Version: "v1"}
-	answer := make(chan rules.Answer, 1)
-	go func() {
-		answer <- r.readTwiceIfOvertaken(t.Context(), rules.Read{Verb: rules.Get, Ref: node, At: rules.Target{Link: wrap(over)}, Timeout: time.Minute})
-	}()
-	if time.Sleep(3 * rules.OwnPatience / 2); queued.Load() > 1 {
-		t.Fatalf("a get that was only slow was sent %d times", queued.Load())
-	}
-	for overtake := time.Tick(rules.OwnPatience / 2); ; {
-		select {
-		case <-overtake:
-			must(t, r.read(t.Context(), rules.Read{Verb: rules.Get, Ref: rules.KubeSystem}, "", nil).Err)
-		case got := <-answer:
-			if !got.Exists() || queued.Load() != 2 {
-				t.Errorf("after %d tries the answer is %+v", queued.Load(), got)
-			}
-			return
-		}
-	}
-}
-
 func TestAHangingWebhookHoldsUpOneCheck(t *testing.T) {
 	r := newRig(t)
 	r.write(widgets, "a")

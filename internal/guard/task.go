@@ -2,9 +2,11 @@ package guard
 
 import (
 	"context"
+	"net/http"
 	"sync"
 	"time"
 
+	"github.com/pawl-proxy/pawl/internal/apiclient"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/share"
 )
@@ -96,12 +98,14 @@ func (g *Guard) readTwiceIfOvertaken(ctx context.Context, read rules.Read) rules
 	go func() {
 		defer close(answered)
 		for ctx.Err() == nil && g.ownSent.Load() < muchLater {
-			await(ctx, nil, rules.OwnPatience/10)
+			if await(ctx, nil, rules.OwnPatience/10); time.Now().UnixNano() > muchLater && g.ownSent.Load() < muchLater {
+				g.tryToOvertake(ctx)
+			}
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if second := g.read(ctx, read, "", nil); second.Outcome == rules.Answered {
+		if second := g.read(ctx, read, "", nil); second.Outcome < rules.Failed || apiclient.CodeOf(second.Err) == http.StatusForbidden {
 			answered <- second
 			cancel()
 		}
@@ -112,6 +116,14 @@ func (g *Guard) readTwiceIfOvertaken(ctx context.Context, read rules.Read) rules
 		return second
 	}
 	return first
+}
+
+// tryToOvertake makes a read for all the gets that are stuck, since every other may be waiting for one of them.
+func (g *Guard) tryToOvertake(ctx context.Context) {
+	if g.overtaking.CompareAndSwap(false, true) {
+		defer g.overtaking.Store(false)
+		g.read(ctx, rules.Read{Verb: rules.Get, Ref: rules.KubeSystem, Own: true, Timeout: rules.OwnPatience / 2, After: rules.OwnPatience / 4}, "", nil)
+	}
 }
 
 // await waits for a channel to close, but not for long.

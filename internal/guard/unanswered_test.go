@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -75,6 +76,47 @@ func TestAFenceEndsTheWaitForACheckThatIsLeftInAQueue(t *testing.T) {
 	r.wantIncidents("core ObjectWentBack")
 	if err := stuck.Wait(t.Context()); err != nil {
 		t.Errorf("the check ran until %v", err)
+	}
+}
+
+// No other read is made here, as when every check waits for one test for poison.
+func TestAGetThatIsLeftInAQueueIsSentAgainOnlyOnceOvertaken(t *testing.T) {
+	for name, test := range map[string]struct {
+		code int
+		want rules.Outcome
+	}{"served": {0, rules.Answered}, "refused": {http.StatusForbidden, rules.Refused}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.write(nodes, "a")
+			// A read over one link is not hedged.
+			over := r.link()
+			var gets atomic.Int64
+			r.change(func() {
+				r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
+					if strings.HasSuffix(request.URL.Path, "/nodes/a") {
+						gets.Add(1)
+					}
+					if strings.HasPrefix(request.URL.Path, "/api/") {
+						<-request.Context().Done()
+					}
+					return false
+				}
+			})
+			node := ledger.Ref{Key: ledger.Key{Resource: ledger.ResourceOf(nodes.GroupResource()), Name: "a"}, Version: "v1"}
+			answer := make(chan rules.Answer, 1)
+			go func() {
+				get := rules.Read{Verb: rules.Get, Ref: node, At: rules.Target{Link: wrap(over)}, Timeout: 15 * time.Second}
+				answer <- r.readTwiceIfOvertaken(t.Context(), get)
+			}()
+			if time.Sleep(2 * rules.OwnPatience); gets.Load() != 1 {
+				t.Fatalf("while no read was answered, the get was sent %d times", gets.Load())
+			}
+			r.refuse(test.code)
+			if got := <-answer; got.Outcome != test.want {
+				t.Errorf("the answer is %+v", got)
+			}
+		})
 	}
 }
 
