@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
 	"github.com/pawl-proxy/pawl/test/cluster"
@@ -36,21 +37,38 @@ func (s *stage) testRotation(t *testing.T, _ string) {
 	dir, before, after := t.TempDir(), cluster.User(1), cluster.User(2)
 	token := filepath.Join(dir, "token")
 	must(t, os.WriteFile(token, []byte(before.Token), 0o600))
-	var clients []*process.Process
-	for name, kubeconfig := range s.shippedKubeconfigs(t, dir) {
-		path := filepath.Join(dir, name)
+	poll := func(name, kubeconfig, program, script string) *process.Process {
+		path := filepath.Join(dir, name+"-"+program)
 		must(t, os.WriteFile(path, []byte(strings.ReplaceAll(kubeconfig, "/var/run/secrets/kubernetes.io/serviceaccount/token", token)), 0o600))
-		for program, script := range map[string]string{"python3": "python/poll.py", "node": "javascript/poll.js"} {
-			p, err := process.Start(path+"-"+program+".log", []string{"KUBECONFIG=" + path}, program, script)
-			must(t, err)
-			t.Cleanup(p.Kill)
-			awaitOutput(t, p, before.User)
-			clients = append(clients, p)
-		}
+		p, err := process.Start(path+".log", []string{"KUBECONFIG=" + path}, program, script)
+		must(t, err)
+		t.Cleanup(p.Kill)
+		awaitOutput(t, p, before.User)
+		return p
+	}
+	shipped := s.shippedKubeconfigs(t, dir)
+	unaided := poll("unaided", withTokenFileAlone(t, shipped["pawl"]), "python3", "python/poll.py")
+	var clients []*process.Process
+	for name, kubeconfig := range shipped {
+		clients = append(clients, poll(name, kubeconfig, "python3", "python/poll.py"), poll(name, kubeconfig, "node", "javascript/poll.js"))
 	}
 	must(t, os.WriteFile(token+".new", []byte(after.Token), 0o600))
 	must(t, os.Rename(token+".new", token))
 	for _, p := range clients {
 		awaitOutput(t, p, before.User, after.User)
 	}
+	expect(t, unaided.Log(), before.User+"\n")
+}
+
+// withTokenFileAlone returns a kubeconfig that is enough for Go clients.
+func withTokenFileAlone(t *testing.T, kubeconfig string) string {
+	t.Helper()
+	config, err := clientcmd.Load([]byte(kubeconfig))
+	must(t, err)
+	for _, user := range config.AuthInfos {
+		user.Exec = nil
+	}
+	plain, err := clientcmd.Write(*config)
+	must(t, err)
+	return string(plain)
 }
