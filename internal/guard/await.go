@@ -31,7 +31,7 @@ type check struct {
 
 // start asks for a task.
 func (a *Admission) start(task rules.Task, why rules.Why) check {
-	if gate := a.g.gates.Load().Named(task.Domain); gate != nil && gate.State == rules.PartlyChecked && gate.MayNarrow(task) {
+	if gate := a.g.gates.Load().Named(task.Domain); gate != nil && gate.State == rules.PartlyChecked && gate.MayNarrow() {
 		return check{task, why, a.askNarrow(task, why), true, time.Now()}
 	}
 	return check{task, why, a.g.ask(task, why), false, time.Now()}
@@ -62,7 +62,7 @@ func (a *Admission) await(ctx context.Context, c check) error {
 func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 	mayNarrow := func() bool {
 		gate := a.g.gates.Load().Named(c.task.Domain)
-		return gate != nil && gate.MayNarrow(c.task) && ctx.Err() == nil
+		return gate != nil && gate.MayNarrow() && ctx.Err() == nil
 	}
 	narrow := c.turn
 	if !c.narrowed {
@@ -74,7 +74,7 @@ func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 		narrow = a.askNarrow(c.task, c.why)
 	}
 	if err := narrow.Wait(ctx); !errors.Is(err, rules.ErrOwnAnswers) {
-		return forClient(err, true)
+		return forClient(err, c.task.Kind != rules.PoisonTest)
 	}
 	if !c.narrowed && c.turn.Wait(ctx) == nil {
 		return nil

@@ -84,7 +84,7 @@ func (g *Guard) writeHeartbeat(beat rules.Beat, over consistency.Sighting) (err 
 		scope.Name, method = "", http.MethodPost
 	}
 	client := g.client(identity.Own())
-	client.Vet = g.screen(beat.Domain, rules.Write) // While every apiserver is poisoned, the heartbeat as it is shows that.
+	client.Vet = g.screen(rules.Read{Verb: rules.Write, Screen: beat.Domain}) // While every apiserver is poisoned, the heartbeat as it is shows that.
 	request := client.Request(apiclient.ObjectURL(scope, apiclient.Quorum), apiclient.Whole)
 	request.Header.Set("Content-Type", apiclient.Whole)
 	if request.Body, err = json.Marshal(object); err != nil {

@@ -80,7 +80,7 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	} else if read.Exact != 0 {
 		from = apiclient.Source(read.Exact.String())
 	}
-	client.Vet, client.Urgent = g.screen(read.Screen, read.Verb), !read.Bulk
+	client.Vet, client.Urgent = g.screen(read), !read.Bulk
 	var got apiclient.Answer
 	var names map[ledger.Key]bool
 	var err error

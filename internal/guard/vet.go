@@ -102,7 +102,7 @@ func (g *Guard) forgetFits() {
 // Screen returns a Vet that keeps a look at a resource's watch caches from those that hold a lost history.
 func (g *Guard) Screen(resource schema.GroupResource) func(context.Context, *upstream.Link) error {
 	return func(ctx context.Context, over *upstream.Link) error {
-		if vet := g.screen(g.DomainOf(resource), rules.List); vet != nil {
+		if vet := g.screen(rules.Read{Verb: rules.List, Screen: g.DomainOf(resource)}); vet != nil {
 			return vet(ctx, over)
 		}
 		return nil
@@ -110,14 +110,15 @@ func (g *Guard) Screen(resource schema.GroupResource) func(context.Context, *ups
 }
 
 // screen returns a Vet that keeps a read of pawl's own from apiservers that do not serve it in a domain, or nil.
-func (g *Guard) screen(domain string, verb rules.Verb) func(context.Context, *upstream.Link) error {
-	if gate := g.gates.Load().Named(domain); gate == nil || !gate.HasLost() {
+func (g *Guard) screen(read rules.Read) func(context.Context, *upstream.Link) error {
+	if gate := g.gates.Load().Named(read.Screen); gate == nil || !gate.HasLost() {
 		return nil
 	}
 	return func(ctx context.Context, over *upstream.Link) error {
 		l := wrap(over)
-		switch condition, err := g.test(ctx, domain, g.rules.TargetOf(l), l); {
-		case err != nil || condition.Serves(verb):
+		test := rules.Task{Kind: rules.PoisonTest, Domain: read.Screen, At: g.rules.TargetOf(l), As: rules.As{Callers: read.As.Callers}}
+		switch condition, err := g.test(ctx, test, l); {
+		case err != nil || condition.Serves(read.Verb):
 			return err
 		case condition == rules.Diverged:
 			return errDiverged
@@ -128,15 +129,15 @@ func (g *Guard) screen(domain string, verb rules.Verb) func(context.Context, *up
 }
 
 // test returns an apiserver's condition, which it first renews if need be. The link may be nil.
-func (g *Guard) test(ctx context.Context, domain string, at rules.Target, over rules.Link) (condition rules.Condition, err error) {
+func (g *Guard) test(ctx context.Context, task rules.Task, over rules.Link) (condition rules.Condition, err error) {
 	for asked, needed := time.Now(), true; err == nil; {
 		g.do(func(m *rules.Machine) {
-			needed, condition = m.NeedsTest(domain, at, over, asked), m.Condition(domain, at)
+			needed, condition = m.NeedsTest(task.Domain, task.At, over, asked), m.Condition(task.Domain, task.At)
 		})
 		if !needed {
 			break
 		}
-		err = g.ask(rules.Task{Kind: rules.PoisonTest, Domain: domain, At: at}, rules.Why{Link: over}).Wait(ctx)
+		err = g.ask(task, rules.Why{Link: over}).Wait(ctx)
 	}
 	return condition, err
 }
@@ -151,7 +152,7 @@ func (g *Guard) testPeers(ctx context.Context, domain string) {
 	for _, at := range peers {
 		tests.Go(func() {
 			if over, _ := g.world.linkTo(ctx, at, g.client(identity.Own())); over != nil {
-				_, _ = g.test(ctx, domain, g.rules.TargetOf(wrap(over)), nil)
+				_, _ = g.test(ctx, rules.Task{Kind: rules.PoisonTest, Domain: domain, At: g.rules.TargetOf(wrap(over))}, nil)
 			}
 		})
 	}

@@ -42,6 +42,9 @@ func (m *Machine) testForPoison(j *Job, d *domain, at Target, link Link) {
 		} else if d.Since <= generation {
 			m.changedSides(d, found, t.begun)
 		}
+		if t.found == Inconclusive && j.root.as.Callers {
+			t.found = Untested // What only pawl may read may yet tell.
+		}
 		if !j.over {
 			m.conclude(t)
 		}
@@ -99,7 +102,7 @@ func (t *poisonTest) tells(loss ledger.Loss) bool {
 
 // readable returns the samples that some credential may read.
 func (t *poisonTest) readable(lost lostHistory) []ledger.Loss {
-	rights := t.m.World.Rights(t.s.Target, Get, As{})
+	rights := t.m.World.Rights(t.s.Target, Get, t.root.as)
 	samples := slices.DeleteFunc(first(lost.samples, t.tells), func(loss ledger.Loss) bool {
 		namespaces := rights(loss.Object.Resource)
 		return !namespaces[""] && !namespaces[loss.Object.Namespace] && !t.m.AlwaysRead(loss.Object.Key)

@@ -249,7 +249,7 @@ func (d *driver) delete(key ledger.Key, seen bool) {
 // await is a request's wait for a check, and for the Narrow one that may stand in for it.
 func (d *driver) await(r rules.Request, task rules.Task) error {
 	if d.gates.Named(task.Domain).State != rules.PartlyChecked {
-		if err := d.perform(task, rules.Why{}); err == nil || !d.gates.Named(task.Domain).MayNarrow(task) {
+		if err := d.perform(task, rules.Why{}); err == nil || !d.gates.Named(task.Domain).MayNarrow() {
 			return err
 		}
 	}

@@ -13,7 +13,8 @@ import (
 // Narrow one: of its own resource, with its own credential. If that fails, the request would have failed too.
 //
 // If it passes, and a read of pawl's own then fails again, the domain is PartlyChecked. Until a check of pawl's own
-// passes, first reads have Narrow checks, and the background borrows the credentials of open requests.
+// passes, first reads have Narrow checks, and the background borrows the credentials of open requests. So does a test
+// for poison that a request waits for.
 const (
 	// OwnPatience is how long a request waits for a check while none of pawl's reads is answered.
 	OwnPatience = time.Second
@@ -37,11 +38,29 @@ type As struct {
 
 // Narrowed returns the check that stands in for a task, for a request with a credential.
 func (r Request) Narrowed(task Task, credential identity.Key) Task {
+	if task.Kind == PoisonTest {
+		return Task{Kind: PoisonTest, Domain: task.Domain, At: task.At, As: As{Callers: true}}
+	}
 	return Task{Kind: Narrow, Domain: task.Domain, At: task.At, As: As{true, credential, r.Resource}}
 }
 
-// MayNarrow reports whether a Narrow check may stand in for a task. None outweighs what pawl has already read.
-func (g *Gate) MayNarrow(task Task) bool { return task.Kind != PoisonTest && g.State != Contradicted }
+// MayNarrow reports whether a Narrowed task may stand in for another. None outweighs what pawl has already read.
+func (g *Gate) MayNarrow() bool { return g.State != Contradicted }
+
+// testAsCallers stands in for a test for poison. It leaves pawl's credential out only if that still gets no answer.
+func (m *Machine) testAsCallers(j *Job, d *domain, task Task, link Link) {
+	test := func(borrow bool) {
+		if borrow {
+			j.as, j.patience = task.As, borrowedPatience
+		}
+		m.testForPoison(j, d, task.At, link)
+	}
+	if d.State == PartlyChecked || m.current(d, d.apiserver(task.At), link) {
+		test(true)
+		return
+	}
+	j.read(Read{Verb: Get, Ref: KubeSystem, Own: true, At: task.At, Timeout: getPatience / 2}, func(got Answer) { test(got.Outcome >= Failed) })
+}
 
 // checkAsCallers is a Narrow or a Borrowed check.
 func (m *Machine) checkAsCallers(j *Job, d *domain, task Task, why Why) {

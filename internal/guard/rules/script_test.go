@@ -10,6 +10,7 @@ import (
 
 	"github.com/pawl-proxy/pawl/consistency"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 )
 
@@ -119,6 +120,11 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		d.noteFailure(d.list(resourceNamed(args[0]), d.server(args[1])))
 	case "test":
 		d.note("%s is %s", args[0], d.test(ledger.CoreDomain, d.server(args[0])))
+	case "test-as-callers":
+		s := d.server(args[0])
+		test := rules.Task{Kind: rules.PoisonTest, Domain: ledger.CoreDomain, At: rules.Target{Upstream: s.url}}
+		d.noteFailure(d.perform(rules.Request{}.Narrowed(test, identity.Key{}), rules.Why{Link: s.link}))
+		d.note("%s is %s", s.url, d.m.Condition(test.Domain, test.At))
 	case "request":
 		d.request(rules.Request{Verb: rules.List, Resource: resourceNamed(args[0]), Session: args[1], Observe: slices.Contains(args, "observed")}, slices.Contains(args, "first"))
 	default:

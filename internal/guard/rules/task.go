@@ -77,6 +77,8 @@ func (m *Machine) Start(task Task, why Why) *Job {
 	switch {
 	case task.Kind == ApartTest:
 		m.testApart(j)
+	case task.As.Callers && task.Kind == PoisonTest:
+		m.testAsCallers(j, d, task, why.Link)
 	case task.As.Callers:
 		m.checkAsCallers(j, d, task, why)
 	case task.Kind == PoisonTest:
