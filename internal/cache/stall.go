@@ -8,8 +8,12 @@ import (
 // Readers wait for a fill or a proof only while pawl's own requests are being served. Its credential may be throttled
 // while theirs is not.
 
-// stallAfter is how long a request may go unanswered. Halfway there, a whole list gets a small one beside it.
-const stallAfter = 2 * time.Second
+const (
+	// stallAfter is how long a request may go unanswered. Halfway there, a whole list gets a small one beside it.
+	stallAfter = 2 * time.Second
+	// longestExcused holds even if that is answered, since the list may be left in a queue that the credential has got out of.
+	longestExcused = 3500 * time.Millisecond
+)
 
 // ask is Source.Get for a request that readers may be waiting for.
 func (c *Collection) ask(ctx context.Context, key Key, name, query, accept string) (response *Response, err error) {
@@ -39,13 +43,19 @@ func (c *Collection) servedPromptly(ctx context.Context) bool {
 func (c *Collection) orStall(ctx context.Context, excused func(context.Context) bool, work func() error) error {
 	working, done := context.WithCancel(ctx)
 	judged := make(chan struct{})
-	patience := stallAfter
+	patience, latest := stallAfter, time.Now().Add(longestExcused)
 	if excused != nil {
 		patience /= 2
 	}
 	slow := time.AfterFunc(patience, func() {
 		defer close(judged)
-		if (excused == nil || !excused(working)) && working.Err() == nil {
+		if excused != nil && excused(working) {
+			select {
+			case <-working.Done():
+			case <-time.After(time.Until(latest)):
+			}
+		}
+		if working.Err() == nil {
 			c.setStalled(true)
 		}
 	})

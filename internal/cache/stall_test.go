@@ -48,6 +48,24 @@ func TestReadersWaitForAListThatIsSlowForItsSize(t *testing.T) {
 	})
 }
 
+func TestReadersGiveUpOnAListThatIsLeftInAQueue(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		const queued = 15 * time.Second
+		r.fill(3, 10)
+		r.do(func() {
+			r.slow = func(query string) time.Duration { return map[string]time.Duration{"": queued}[query] }
+		})
+		begun := time.Now()
+		for range 3 {
+			r.declines("pods", quorum())
+		}
+		equal(t, longestExcused, time.Since(begun))
+		time.Sleep(queued)
+		r.do(func() { r.slow = nil })
+		r.isCurrent()
+	})
+}
+
 func TestAListThatTrailsTheFeedEndsNothing(t *testing.T) {
 	for _, pods := range []int{3, 2 * small} {
 		inBubble(t, func(t *testing.T, r *rig) {
