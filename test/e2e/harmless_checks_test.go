@@ -111,3 +111,27 @@ func TestHarmlessOwnCredential(t *testing.T) {
 	concurrently(t, cases, func(t *testing.T, test func(*testing.T)) { test(t) })
 	wantRestoreFenced(t, c, patrons)
 }
+
+func TestHarmlessOwnCredentialAfterAnIncident(t *testing.T) {
+	t.Parallel()
+	c := cluster.New(t, cluster.Options{APIServers: 2})
+	faults, patrons := ownFaults(t, c), map[string]*patron{}
+	for _, name := range []string{"rejected", "queued"} {
+		grant(t, c, faults[name].as, allRights)
+		patrons[name] = newPatron(t, c, startGuarded(t, pawltest.Options{Upstreams: c.Endpoints(), As: faults[name].as}))
+	}
+	wantRestoreFenced(t, c, patrons)
+	// pawl prefers the first, which stays poisoned.
+	must(t, c.APIServers[1].Restart(t.Context()))
+	for _, u := range patrons {
+		u.pawl.ack(t, u.pawl.wantIncidents(t, 1), false)
+	}
+	concurrently(t, map[string]string{"rejected again": "rejected", "queued again": "queued"}, func(t *testing.T, name string) {
+		u, cached := patrons[name], patrons[name].collection+"?resourceVersion=0"
+		faults[name].begin(t, "")
+		u.pawl.crash(t)
+		u.wantStep(t, connect(t, c.APIServers[0].Endpoint, cluster.Admin), cached)
+		u.step--
+		u.wantStep(t, connect(t, u.pawl.Endpoint, cluster.Admin), cached)
+	})
+}
