@@ -92,15 +92,18 @@ func TestAGetThatIsLeftInAQueueIsSentAgainOnlyOnceOvertaken(t *testing.T) {
 			// A read over one link is not hedged.
 			over := r.link()
 			var gets atomic.Int64
+			var leftQueue atomic.Bool
+			r.refuse(test.code)
 			r.change(func() {
-				r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
+				afterwards := r.fault
+				r.fault = func(w http.ResponseWriter, request *http.Request) bool {
 					if strings.HasSuffix(request.URL.Path, "/nodes/a") {
 						gets.Add(1)
 					}
-					if strings.HasPrefix(request.URL.Path, "/api/") {
+					if strings.HasPrefix(request.URL.Path, "/api/") && !leftQueue.Load() {
 						<-request.Context().Done()
 					}
-					return false
+					return afterwards(w, request)
 				}
 			})
 			node := ledger.Ref{Key: ledger.Key{Resource: ledger.ResourceOf(nodes.GroupResource()), Name: "a"}, Version: "v1"}
@@ -112,9 +115,9 @@ func TestAGetThatIsLeftInAQueueIsSentAgainOnlyOnceOvertaken(t *testing.T) {
 			if time.Sleep(2 * rules.OwnPatience); gets.Load() != 1 {
 				t.Fatalf("while no read was answered, the get was sent %d times", gets.Load())
 			}
-			r.refuse(test.code)
-			if got := <-answer; got.Outcome != test.want {
-				t.Errorf("the answer is %+v", got)
+			leftQueue.Store(true)
+			if got := <-answer; got.Outcome != test.want || got.Exists() != (test.want == rules.Answered) || gets.Load() != 2 {
+				t.Errorf("after %d tries the answer is %+v", gets.Load(), got)
 			}
 		})
 	}
