@@ -31,7 +31,7 @@ type check struct {
 
 // start asks for a task.
 func (a *Admission) start(task rules.Task, why rules.Why) check {
-	if gate := a.g.gates.Load().Named(task.Domain); gate != nil && gate.State == rules.PartlyChecked && gate.MayNarrow() {
+	if gate := a.g.gates.Load().Named(task.Domain); gate != nil && gate.State == rules.PartlyChecked {
 		return check{task, why, a.askNarrow(task, why), true, time.Now()}
 	}
 	return check{task, why, a.g.ask(task, why), false, time.Now()}
