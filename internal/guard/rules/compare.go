@@ -27,6 +27,9 @@ type poisonTest struct {
 
 	found Condition
 	link  Link // that showed it
+	// sure is set once an object that exists has shown Clean. One that is absent may have been created and deleted again,
+	// which a poisoned cache follows.
+	sure bool
 }
 
 // testForPoison adds a test to a job, unless the apiserver's condition is current for the link, which may be nil.
@@ -66,7 +69,7 @@ func (t *poisonTest) run(j *Job) {
 	latest, earlier := t.d.lost[0], t.d.lost[1:]
 	t.compareSamples(t.readable(latest), !latest.returned, func() {
 		if t.found < Clean && !t.compared && !latest.diverged {
-			t.child(t.m.now.Add(listPatience), func(j *Job) { t.compareRevisions(j, latest.collection) }, func(error) {})
+			t.child(time.Time{}, func(j *Job) { t.compareRevisions(j, latest.collection) }, func(error) {})
 		}
 		t.then(func() {
 			if t.compared && len(latest.samples) == 0 {
@@ -80,7 +83,7 @@ func (t *poisonTest) run(j *Job) {
 // compareEarlier counts only poison: an apiserver that was restarted after an earlier incident may hold what the latest lost.
 func (t *poisonTest) compareEarlier(histories []lostHistory) {
 	if latest := t.found; latest < Poisoned && len(histories) > 0 {
-		t.found = Untested
+		t.found, t.sure = Untested, false
 		t.compareSamples(t.readable(histories[0]), false, func() {
 			if t.found < Poisoned {
 				t.found = latest
@@ -110,9 +113,9 @@ func (t *poisonTest) readable(lost lostHistory) []ledger.Loss {
 	return samples[:min(len(samples), samplesPerStep*maxSteps)]
 }
 
-// compareSamples reads a few samples at a time from the watch cache and from storage, until one tells.
+// compareSamples reads a few samples at a time from the watch cache and from storage, until one tells for sure.
 func (t *poisonTest) compareSamples(samples []ledger.Loss, withStorage bool, then func()) {
-	if len(samples) == 0 || t.found >= Clean {
+	if len(samples) == 0 || t.found >= Poisoned || t.sure {
 		then()
 		return
 	}
@@ -132,8 +135,9 @@ func (t *poisonTest) compare(loss ledger.Loss, cached, stored Answer, withStorag
 		return
 	}
 	condition := judgeCache(loss, cached.Sighting, stored.Sighting, t.tells(loss))
-	if t.find(condition, stored.Link); condition == Poisoned && !t.tells(loss) {
-		t.d.telling = append(t.d.telling[max(0, len(t.d.telling)-maxTelling):], loss.Object.Key)
+	t.sure = t.sure || condition == Clean && stored.Exists()
+	if t.find(condition, stored.Link); condition == Poisoned {
+		t.d.tell(loss.Object.Key)
 	}
 	if withStorage && mayHoldLost(loss, stored.Sighting) {
 		t.compareStorage(loss, stored, t.others(), false)
@@ -172,20 +176,44 @@ func (t *poisonTest) compareRevisions(j *Job, collection ledger.Ref) {
 		collections = append(collections, ledger.Ref{Key: ledger.Key{Resource: Leases, Namespace: KubeSystem.Name}, Version: "v1"})
 	}
 	for _, ref := range collections {
-		j.read(Read{Verb: List, Ref: ref, Cached: true, At: t.s.Target}, func(cached Answer) {
+		j.read(Read{Verb: List, Ref: ref, Cached: true, At: t.s.Target, Timeout: listPatience}, func(cached Answer) {
 			t.compared = t.compared || cached.Outcome == Answered
-			if cached.Listed == 0 || t.d.State != Fenced && cached.Listed <= t.m.Inventory.HighWater(ref.Resource).Revision {
-				return // The present history is known to have come that far.
+			if cached.Listed <= t.reached(ref) {
+				return
+			}
+			// Lists may trail (late.go). But behind the fence the heartbeat could overtake a poisoned cache meanwhile, and
+			// every apiserver is about to be restarted.
+			until := t.m.now
+			if t.d.State != Fenced || t.m.isLate(t.d) {
+				until = until.Add(lateFor)
 			}
 			// From 1.31 a quorum list comes from the same cache, and only another apiserver knows better.
 			others := slices.DeleteFunc(t.others(), func(at Target) bool { return t.m.Condition(t.d.Name, at) == Diverged })
 			for _, at := range append(others, t.s.Target) {
-				readRevision(j, at, ref, func(stored consistency.Revision) {
-					if consistency.JudgeList(cached.Listed, stored) != "" {
-						t.find(Poisoned, cached.Link)
-					}
-				})
+				t.compareRevision(j, Read{Verb: List, Ref: ref, At: at, Timeout: listPatience}, cached, until, 0)
 			}
 		})
 	}
+}
+
+// reached returns the revision that the present history is known to have reached in a collection.
+func (t *poisonTest) reached(ref ledger.Ref) consistency.Revision {
+	if t.d.State == Fenced {
+		return 0
+	}
+	return t.m.Inventory.HighWater(ref.Resource).Revision
+}
+
+// compareRevision repeats a quorum list, which has so far shown stored, for as long as it is behind the watch cache.
+func (t *poisonTest) compareRevision(j *Job, list Read, cached Answer, until time.Time, stored consistency.Revision) {
+	j.read(list, func(got Answer) {
+		switch stored = max(stored, got.Listed); {
+		case consistency.JudgeList(cached.Listed, stored) == "":
+		case t.m.now.Before(until):
+			list.After = latePause
+			t.compareRevision(j, list, cached, until, stored)
+		case stored >= t.reached(list.Ref): // A list that is behind that too says nothing of the cache.
+			t.find(Poisoned, cached.Link)
+		}
+	})
 }

@@ -17,8 +17,9 @@ import (
 //	an object that returns, with its UID            StorageDiverged
 //
 // Evidence opens none if an epoch has begun since its check did, if it is about Events, if a list was only late
-// (late.go), if a group has moved to another backend, or if a group's revisions turn out not to be one history. Outside
-// kube-apiserver's own storage a get counts only for the recorded UID. An incident of another replica's fences this one too.
+// (late.go) or shows what an earlier incident lost (poison.go), if a group has moved to another backend, or if a group's
+// revisions turn out not to be one history. Outside kube-apiserver's own storage a get counts only for the recorded UID.
+// An incident of another replica's fences this one too.
 
 // confirmations is how often evidence from an aggregated API is read again through each apiserver.
 const confirmations = 6
@@ -87,7 +88,7 @@ func (m *Machine) weighIn(j *Job, d *domain, found *evidence) {
 		}
 	}
 	switch {
-	case !m.counts(found):
+	case !m.counts(found), m.takeAsPoison(d, found):
 		return
 	case d.builtIn() || d == m.events:
 		m.unlessLate(j, d, found, lost)

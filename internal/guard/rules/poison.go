@@ -11,8 +11,9 @@ import (
 )
 
 // An apiserver is poisoned when a test (compare.go) finds that its watch cache shows a lost object otherwise than its
-// storage does, or is ahead of storage. Behind one address, one that shows nothing either way is also taken to be
-// poisoned while another link that did show poison is open, since they may be the same process.
+// storage does, or stays ahead of storage; or when a check finds it listing an object that has vanished. Behind one
+// address, one that shows nothing either way is also taken to be poisoned while another link that did show poison is
+// open, since they may be the same process.
 //
 // It is no longer poisoned when a test finds its cache and its storage agree on what was lost, as after the cache was
 // rebuilt, or when the link that showed the poison has closed, as at a restart, and a new test shows none.
@@ -71,7 +72,7 @@ func judgeCache(loss ledger.Loss, cached, stored consistency.Sighting, telling b
 	asSurveyed := stored == loss.Found
 	switch {
 	case consistency.JudgeGet(cached, stored) != "",
-		cached.Exists() && cached.UID == loss.Recorded.UID && cached.UID != loss.Found.UID && cached.UID != stored.UID,
+		showsVanished(loss, cached, stored),
 		asSurveyed && cached != stored && (cached == loss.Recorded || !cached.Exists()):
 		return Poisoned
 	// The lost history may itself have deleted an object, and then a poisoned cache lacks it too.
@@ -79,6 +80,33 @@ func judgeCache(loss ledger.Loss, cached, stored consistency.Sighting, telling b
 		return Clean
 	default:
 		return Inconclusive
+	}
+}
+
+func showsVanished(loss ledger.Loss, cached, stored consistency.Sighting) bool {
+	return cached.Exists() && cached.UID == loss.Recorded.UID && cached.UID != loss.Found.UID && cached.UID != stored.UID
+}
+
+// takeAsPoison reports whether a check's evidence is only poison that the apiserver's test has missed, and if so records that.
+func (m *Machine) takeAsPoison(d *domain, found *evidence) bool {
+	explains := func(loss ledger.Loss) bool {
+		return loss.Object.Key == found.Object.Key && showsVanished(loss, found.Recorded, found.Found)
+	}
+	if found.Kind != consistency.CacheDisagrees || !slices.ContainsFunc(d.lost, func(lost lostHistory) bool {
+		return !lost.returned && slices.ContainsFunc(lost.samples, explains)
+	}) {
+		return false
+	}
+	d.servedPoison = true
+	d.tell(found.Object.Key)
+	m.conclude(&poisonTest{d: d, s: d.apiserver(m.TargetOf(found.link)), begun: m.now, found: Poisoned, link: found.link})
+	return true
+}
+
+// tell adds to the objects that are telling.
+func (d *domain) tell(key ledger.Key) {
+	if !slices.Contains(d.telling, key) {
+		d.telling = append(d.telling[max(0, len(d.telling)-maxTelling):], key)
 	}
 }
 
