@@ -88,6 +88,9 @@ func (w *world) loans(read rules.Read, needed right) iter.Seq[loan] {
 
 func (a *Admission) lends(at rules.Target, verb rules.Verb, as rules.As) bool {
 	named := as.Resource.Name == "" || as.Resource == a.ref.Resource && as.Credential == a.credential.Key()
+	if as.Callers && as.Resource.Name == "" && a.conn == nil {
+		return false // It is a request of the cache's, with the very credential that is to be left out.
+	}
 	return named && a.credential.Proven() && time.Now().UnixMilli() > a.denied[verb].Load() && carries(at, a.credential)
 }
 

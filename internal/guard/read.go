@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl-proxy/pawl/internal/apiclient"
@@ -80,7 +81,14 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	} else if read.Exact != 0 {
 		from = apiclient.Source(read.Exact.String())
 	}
-	client.Vet, client.Urgent = g.screen(read), !read.Bulk
+	client.Urgent = !read.Bulk
+	var screened atomic.Int64 // how long the read waited for a test, which says nothing of how fast storage answers
+	if screen := g.screen(read); screen != nil {
+		client.Vet = func(ctx context.Context, over *upstream.Link) error {
+			defer func() { screened.Store(int64(time.Since(sent))) }()
+			return screen(ctx, over)
+		}
+	}
 	var got apiclient.Answer
 	var names map[ledger.Key]bool
 	var err error
@@ -104,7 +112,7 @@ func (g *Guard) readAs(ctx context.Context, read rules.Read, credential identity
 	}
 	return rules.Answer{
 		Outcome: outcomeOf(err), Err: err, Sighting: got.Sighting, Listed: got.Listed, Names: names,
-		Link: wrap(got.Link), Credential: credential, Took: time.Since(sent),
+		Link: wrap(got.Link), Credential: credential, Took: time.Since(sent) - time.Duration(screened.Load()),
 	}
 }
 

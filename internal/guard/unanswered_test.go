@@ -11,6 +11,7 @@ import (
 
 	pawlv1 "github.com/pawl-proxy/pawl/api/pawl/v1"
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
+	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/test/bubble"
 )
@@ -200,4 +201,45 @@ func TestACheckWhoseConnectionBreaksLateIsMadeAgain(t *testing.T) {
 		}
 	})
 	must(t, pass.await(ctx, pass.start(rules.Task{Kind: rules.Awaited, Domain: ledger.CoreDomain, At: rules.Target{Link: wrap(over)}}, rules.Why{})))
+}
+
+func TestTheCachesRequestsLendNothingWherePawlsCredentialIsLeftOut(t *testing.T) {
+	r := newRig(t)
+	get := rules.Read{Verb: rules.Get, Ref: ledger.Ref{Key: ledger.Key{Resource: ledger.Resource{Name: "nodes"}, Name: "a"}, Version: "v1"}, As: rules.As{Callers: true}}
+	_, ofCache, err := r.Admit(t.Context(), Request{Verb: rules.Watch, Resource: nodes, Credential: identity.Own()})
+	must(t, err)
+	defer ofCache.Close()
+	if got := r.read(t.Context(), get, "", nil); got.Outcome != rules.Refused {
+		t.Errorf("with only the cache's watch open, the outcome is %d", got.Outcome)
+	}
+	r.admit(rules.Watch, nodes)
+	if got := r.read(t.Context(), get, "", nil); got.Outcome != rules.Answered {
+		t.Errorf("with a caller's watch open: %v", got.Err)
+	}
+}
+
+// The time that a read took sets how long a request then waits for pawl's own credential.
+func TestTheWaitForATestIsNotStoragesLatency(t *testing.T) {
+	const slow = 200 * time.Millisecond
+	r := newRig(t)
+	r.write(nodes, "a")
+	restore := r.snapshot()
+	r.write(nodes, "a")
+	restore(0)
+	r.checkOnce()
+	r.ack()
+	r.change(func() {
+		r.fault = func(_ http.ResponseWriter, request *http.Request) bool {
+			if request.URL.Query().Get("resourceVersion") == "0" {
+				time.Sleep(slow)
+			}
+			return false
+		}
+	})
+	r.do(func(m *rules.Machine) { m.Retest(ledger.CoreDomain) })
+	began := time.Now()
+	got := r.read(t.Context(), rules.Read{Verb: rules.Get, Ref: rules.KubeSystem, Screen: ledger.CoreDomain}, "", nil)
+	if whole := time.Since(began); got.Outcome != rules.Answered || got.Took > whole-slow {
+		t.Errorf("the read took %s of %s, beside a test of at least %s: %v", got.Took, whole, slow, got.Err)
+	}
 }
