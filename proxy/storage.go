@@ -40,10 +40,11 @@ func (p *Proxy) wireGuard() (err error) {
 		}
 	}
 	h.Processes = process.NewTable(p.oneProcess())
-	config.Processes, h.Restarts = h.Processes, restarts.NewFinder(h.Upstreams, h.Processes)
+	config.Processes = h.Processes
 	if h.Guard, err = guard.New(config); err != nil {
 		return err
 	}
+	h.Restarts = restarts.NewFinder(h.Upstreams, h.Processes, h.Guard.PartlyChecked)
 	p.background(h.Guard.Run)
 	return nil
 }

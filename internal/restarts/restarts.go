@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/pawl-proxy/pawl/internal/apiclient"
@@ -22,8 +23,10 @@ import (
 const (
 	// interval is how often one pod may be read, and timeout how long a look may take.
 	interval, timeout = 2 * time.Second, 2 * time.Second
-	maxRecent         = 1024
-	concurrentReads   = 8
+	// briefly is the timeout while pawl's credential is known to be throttled. A write may have waited for that to show.
+	briefly         = 250 * time.Millisecond
+	maxRecent       = 1024
+	concurrentReads = 8
 	// sidecarName is the container of a pod that is pawl itself.
 	sidecarName = "pawl"
 )
@@ -33,12 +36,13 @@ type Finder struct {
 	client    apiclient.Client
 	processes *process.Table
 	recent    *cache.LRUExpireCache
+	throttled func(schema.GroupResource) bool
 }
 
-// NewFinder returns a Finder.
-func NewFinder(pool *upstream.Pool, processes *process.Table) *Finder {
+// NewFinder returns a Finder. throttled reports whether pawl's own reads of a resource get no answer.
+func NewFinder(pool *upstream.Pool, processes *process.Table, throttled func(schema.GroupResource) bool) *Finder {
 	client := apiclient.Client{Pool: pool, Credential: identity.Own(), UserAgent: "pawl", Urgent: true}
-	return &Finder{client: client, processes: processes, recent: cache.NewLRUExpireCache(maxRecent)}
+	return &Finder{client: client, processes: processes, recent: cache.NewLRUExpireCache(maxRecent), throttled: throttled}
 }
 
 // Look reads a pod, unless it has just done so. It reports whether it may have learnt something.
@@ -47,7 +51,11 @@ func (f *Finder) Look(ctx context.Context, at ledger.Pod) bool {
 		return false
 	}
 	f.recent.Add(at, true, interval)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	patience := timeout
+	if f.throttled(corev1.Resource("pods")) {
+		patience = briefly
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var pod corev1.Pod
 	target := &url.URL{Path: "/api/v1/namespaces/" + at.Namespace + "/pods/" + at.Name}
