@@ -32,6 +32,7 @@ var wrongRefusals = map[string]edit{
 	"a standby turned away after a slow time": all(direct(7*s, 8500*ms), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
 	"a standby turned away by a slow pawl":    all(held(8*s, 9*s), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
 	"queued checks that hold nobody else":     all(checksQueued, stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+	"a standby that stalls while it waits":    all(shows(successor, 11*s), stoppedAtLease(successor, old, 2*s, 4*s, turningAway)),
 	"a standby turned away at once":           all(shows(successor, 11*s), stoppedAtLease(successor, old, 8*s, 8100*ms, turningAway)),
 }
 
@@ -94,6 +95,7 @@ func TestInnocentElectionsPass(t *testing.T) {
 		"a refusal beside a late renewal":      all(takes(old, 5*s, 35), stopped(old, 5*s, 5200*ms, refusal)),
 		"a cancellation at the term's end":     stopped(old, 3*s, 4100*ms, cancellation),
 		"a lagging standby turned away":        all(shows(successor, 11*s), stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),
+		"a standby that stalls as it asks":     all(shows(successor, 11*s), stoppedAtLease(successor, old, 2500*ms, 4500*ms, turningAway)),
 		"a standby without a watch turned away": all(
 			streams(successor, history.Stream{Began: s, Ended: 7 * s}, history.Stream{Began: 11 * s, Ended: 20 * s}),
 			stoppedAtLease(successor, old, 8*s, 10*s, turningAway)),

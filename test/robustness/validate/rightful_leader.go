@@ -70,10 +70,11 @@ func (c *checker) mayBeTurnedAway(w *history.LeaseWrite) bool {
 	if w.Holder == 0 || w.Holder == w.Over || w.Return-w.Call < guardWait {
 		return false
 	}
-	in := c.timelineAt(w.Replica, w.Call)
+	// pawl compares a watch with a list, which it can make only once the acquisition has arrived.
+	in, listed := c.timelineAt(w.Replica, w.Call), w.Call+clientMargin
 	return in == nil || w.Return >= in.Ended || c.tooSlowToList(w) || slices.ContainsFunc(c.informers(w.Process), func(i informer) bool {
 		stream := i.streamAt(w.Call)
-		return stream == nil || stream.Ended <= w.Return || i.lacks(in, in.committedBefore(w.Call), w.Call+guardWait-clientMargin) != nil
+		return stream == nil || stream.Ended <= w.Return || i.lacks(in, in.committedBefore(listed), w.Call+guardWait-clientMargin) != nil
 	})
 }
 
