@@ -52,7 +52,7 @@ type job struct {
 }
 
 func (r *Rescuer) newJob(incident ledger.Incident) *job {
-	incident.Lost = nil
+	incident.Lost, incident.Old = nil, nil
 	return &job{
 		Rescuer: r, first: incident, name: incident, made: time.Now(), covers: r.Guard.ResourcesOf(incident.Domain),
 		log: r.Log.With("incident", incident.ID, "domain", incident.Domain), owed: map[ledger.Key]manifests.Copy{},
