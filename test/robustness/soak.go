@@ -23,7 +23,7 @@ var errLeak = errors.New("pawl did not return to its baseline")
 // A footprint is what an idle pawl holds.
 type footprint struct {
 	goroutines, descriptors, heap float64
-	heapProfile                   string
+	heapProfile, stacks           string
 }
 
 func (f footprint) String() string {
@@ -35,26 +35,35 @@ func (f footprint) within(baseline footprint) bool {
 	return f.goroutines <= baseline.goroutines+10 && f.descriptors <= baseline.descriptors+4 && f.heap <= 1.25*baseline.heap+1<<20
 }
 
-// soak is the scenario that looks for leaks. Its run must not kill pawl.
+// soak is the scenario that looks for leaks. Its run must not kill pawl. Incidents are kept on purpose, with their old
+// processes, so the baseline is what the same replica holds once it has been restarted on its state directory and used.
 func (r *run) soak(ctx context.Context) error {
-	stop := r.startWorkload(ctx)
-	sleep(ctx, warmUp)
-	stop()
-	baseline, err := r.rest(ctx)
-	if err != nil {
-		return err
-	}
 	if err := r.play(ctx); err != nil {
 		return err
 	}
 	after, err := r.rest(ctx)
-	for replica := range after {
-		r.options.log("replica %d: %s before, %s after", replica, baseline[replica], after[replica])
-		r.files[fmt.Sprintf("heap-%d-before.pprof", replica)] = baseline[replica].heapProfile
+	if err != nil {
+		return err
+	}
+	for replica := range r.pawls {
+		if err := r.killPawl(ctx, step{target: replica}); err != nil {
+			return err
+		}
+	}
+	stop := r.startWorkload(ctx)
+	sleep(ctx, warmUp)
+	stop()
+	if err := r.listIncidents(ctx); err != nil {
+		return err
+	}
+	baseline, err := r.rest(ctx)
+	for replica := range baseline {
+		r.options.log("replica %d: %s after the soak, %s after a restart", replica, after[replica], baseline[replica])
+		r.files[fmt.Sprintf("heap-%d-baseline.pprof", replica)] = baseline[replica].heapProfile
 		r.files[fmt.Sprintf("heap-%d-after.pprof", replica)] = after[replica].heapProfile
-		r.files[fmt.Sprintf("goroutines-%d.txt", replica)], _ = r.pawls[replica].Scrape(ctx, "/debug/pprof/goroutine?debug=1")
+		r.files[fmt.Sprintf("goroutines-%d.txt", replica)] = after[replica].stacks
 		if !after[replica].within(baseline[replica]) {
-			err = errors.Join(err, fmt.Errorf("%w: replica %d went from %s to %s", errLeak, replica, baseline[replica], after[replica]))
+			err = errors.Join(err, fmt.Errorf("%w: replica %d held %s, against %s", errLeak, replica, after[replica], baseline[replica]))
 		}
 	}
 	return err
@@ -83,6 +92,9 @@ func measure(ctx context.Context, pawl *pawltest.Pawl) (f footprint, err error) 
 		if f.heapProfile, err = pawl.Scrape(ctx, "/debug/pprof/heap?gc=1"); err != nil {
 			return f, err
 		}
+	}
+	if f.stacks, err = pawl.Scrape(ctx, "/debug/pprof/goroutine?debug=1"); err != nil {
+		return f, err
 	}
 	metrics, err := pawl.Scrape(ctx, "/metrics")
 	if err != nil {
