@@ -211,3 +211,31 @@ func TestACrowdThatWaitsForItsVetFindsRoomAfterwards(t *testing.T) {
 		}
 	})
 }
+
+func TestAVetIsHedgedOnlyWhileItsLinkGivesNoAnswer(t *testing.T) {
+	for _, frozen := range []bool{false, true} {
+		bubble.Test(t, func(t *testing.T) {
+			p := inMemory(t, rest.Config{}, func(w http.ResponseWriter, r *http.Request, conn int) {
+				switch {
+				case r.URL.Path != "/vet":
+				case frozen && conn == 1:
+					hang(w, r)
+				default:
+					after(hedgeAfter/4, http.StatusOK, w, r)
+				}
+			}, "https://balancer")
+			var vets atomic.Int32
+			req := newRequest(http.MethodGet)
+			req.Vet = func(ctx context.Context, link *Link) (err error) {
+				vets.Add(1)
+				for reads := 0; reads < 20 && err == nil; reads++ {
+					_, err = link.get(ctx, req, &url.URL{Path: "/vet"})
+				}
+				return err
+			}
+			if readAtOnce(t, p, req, 1, http.StatusOK); vets.Load() != map[bool]int32{false: 1, true: 2}[frozen] {
+				t.Errorf("with a frozen link %t, %d links were vetted", frozen, vets.Load())
+			}
+		})
+	}
+}

@@ -24,7 +24,11 @@ type atIntervals struct {
 func (p *atIntervals) nextHedge() time.Duration { return time.Until(p.due) }
 
 func (p *atIntervals) hedge(ctx context.Context) error {
-	if !time.Now().Before(p.due) {
+	switch {
+	case time.Now().Before(p.due):
+	case p.route.vetProceeds():
+		p.due = time.Now().Add(hedgeAfter)
+	default:
 		p.startNext(ctx)
 	}
 	return nil

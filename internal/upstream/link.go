@@ -63,6 +63,7 @@ type Link struct {
 	probesOnly atomic.Bool  // it came from Peers, and takes no other work
 	retired    atomic.Bool  // it takes no new work, and is closed once idle
 	used       atomic.Int64 // Unix time of the latest request
+	answered   atomic.Int64 // Unix nanosecond of the latest answer
 	vetting    atomic.Int64 // requests that will want a stream once their Vet is done
 
 	// askedReadyz holds when askReadyz last asked. Whoever takes that out has the turn.
@@ -118,6 +119,7 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.answered.Store(time.Now().UnixNano())
 	if req.showsHealth() && resp.StatusCode < http.StatusMultipleChoices {
 		l.upstream.answered.Store(sent.UnixNano())
 	}

@@ -84,7 +84,8 @@ func (r *read) hedge(ctx context.Context) error {
 	switch {
 	case waited > readTimeout, waited > unhealthyWait && !r.pool.Healthy(), r.fallbackStands():
 		return errNoAnswer
-	case r.route.Left() == 0 && !r.mayExtend(), r.hold.taken(), !r.giveUp.IsZero(), r.faults >= maxFaults, r.req.MayWait && waited < revisionWait:
+	case r.route.Left() == 0 && !r.mayExtend(), r.hold.taken(), !r.giveUp.IsZero(), r.faults >= maxFaults, r.req.MayWait && waited < revisionWait,
+		r.route.vetProceeds():
 		return nil
 	}
 	cost, leaving, link := 1.0, 0.0, oldest.link.Load()

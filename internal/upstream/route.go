@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -23,6 +25,8 @@ type Route struct {
 	upstreams []*Upstream // still to try; behind a single address, that one several times
 	tried     []*Link
 	last      *Link // counts as tried until the last attempt
+
+	vetting atomic.Pointer[Link] // of the latest attempt, until its Vet has returned
 }
 
 // Route starts a route. The place that last leads to, if not nil, is tried after all others.
@@ -132,6 +136,13 @@ func (r *Route) reserve(ctx context.Context, u *Upstream) (*Link, error) {
 	return link, nil
 }
 
+// vetProceeds reports whether an attempt waits for its Vet on a link that is being answered. That is no reason to hedge:
+// another link would need as much, and each new one makes all the others slower.
+func (r *Route) vetProceeds() bool {
+	link := r.vetting.Load()
+	return link != nil && time.Since(time.Unix(0, link.answered.Load())) < hedgeAfter
+}
+
 // send vets a link on which a stream is reserved, and sends the request.
 func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 	if r.req.Vet == nil {
@@ -141,7 +152,9 @@ func (r *Route) send(ctx context.Context, link *Link) (*Response, error) {
 	link.Keep()
 	link.vetting.Add(1)
 	link.conn.Release()
+	r.vetting.Store(link)
 	err := r.req.Vet(ctx, link)
+	r.vetting.CompareAndSwap(link, nil)
 	if err == nil && link.conn.Reserve() != nil {
 		err = ErrTryAnotherLink
 	}

@@ -30,7 +30,11 @@ type poisonTest struct {
 	// sure is set once an object that exists has shown Clean. One that is absent may have been created and deleted again,
 	// which a poisoned cache follows.
 	sure bool
+	// seen spares the reads of an object that several incidents have lost.
+	seen map[ledger.Ref]sample
 }
+
+type sample struct{ cached, stored Answer }
 
 // testForPoison adds a test to a job, unless the apiserver's condition is current for the link, which may be nil.
 func (m *Machine) testForPoison(j *Job, d *domain, at Target, link Link) {
@@ -38,7 +42,7 @@ func (m *Machine) testForPoison(j *Job, d *domain, at Target, link Link) {
 	if m.current(d, s, link) {
 		return
 	}
-	t := &poisonTest{m: m, d: d, s: s, begun: m.now, compared: s.condition == Untested && s.compared.After(d.retest)}
+	t := &poisonTest{m: m, d: d, s: s, begun: m.now, seen: map[ledger.Ref]sample{}, compared: s.condition == Untested && s.compared.After(d.retest)}
 	j.child(time.Time{}, t.run, func(err error) {
 		if found, ok := errors.AsType[*evidence](err); !ok {
 			j.fail(err)
@@ -121,6 +125,10 @@ func (t *poisonTest) compareSamples(samples []ledger.Loss, withStorage bool, the
 	}
 	step := samples[:min(len(samples), samplesPerStep)]
 	for _, loss := range step {
+		if seen, ok := t.seen[loss.Object]; ok {
+			t.compare(loss, seen.cached, seen.stored, withStorage)
+			continue
+		}
 		t.m.getUnlessBroken(t.Job, t.d, Read{Verb: Get, Ref: loss.Object, Cached: true, At: t.s.Target}, func(cached Answer) {
 			if t.got(cached) {
 				t.m.getUnlessBroken(t.Job, t.d, Read{Verb: Get, Ref: loss.Object, Like: &cached}, func(stored Answer) { t.compare(loss, cached, stored, withStorage) })
@@ -134,6 +142,7 @@ func (t *poisonTest) compare(loss ledger.Loss, cached, stored Answer, withStorag
 	if !t.got(stored) {
 		return
 	}
+	t.seen[loss.Object] = sample{cached, stored}
 	condition := judgeCache(loss, cached.Sighting, stored.Sighting, t.tells(loss))
 	t.sure = t.sure || condition == Clean && stored.Exists()
 	if t.find(condition, stored.Link); condition == Poisoned {
