@@ -48,10 +48,10 @@ func rightFor(read rules.Read, byName bool) right {
 }
 
 // ownOutcome returns what an answer to pawl's own credential counts as. Apiservers are restarted after a restore, so a
-// check must not pass because one that is starting refuses it a right that it had.
+// check must not pass, nor a group leave the core, because one that is starting refuses it a right that it had.
 func (w *world) ownOutcome(read rules.Read, needed right, got rules.Answer) rules.Outcome {
 	_, had := w.had.Load(needed)
-	switch forCheck := read.Screen != "" || read.Own; {
+	switch forCheck := read.Screen != "" || read.Own || read.Ref.Resource == rules.APIServices; {
 	case got.Outcome == rules.Answered && !had:
 		w.had.Store(needed, nil)
 	case got.Outcome != rules.Refused || !had:

@@ -217,6 +217,10 @@ func (r *rig) answer(text string, code int, body func() string) {
 	})
 }
 
+func (r *rig) refuseAPIServices() {
+	r.answer("/apiservices/", http.StatusForbidden, func() string { return "" })
+}
+
 func TestGroupsOutsideTheCore(t *testing.T) {
 	var asked atomic.Int64
 	alternate := func() string { return fmt.Sprintf(`{"metadata": {"resourceVersion": "%d"}}`, 1+asked.Add(1)%2*500) }
@@ -232,7 +236,14 @@ func TestGroupsOutsideTheCore(t *testing.T) {
 		"a custom resource is replaced":     {"", func(r *rig) { r.change(func() { r.backend = "new" }) }, nil, false},
 		"replicas have their own counters":  {"old", func(r *rig) { r.answer("/widgets", http.StatusOK, alternate) }, nil, true},
 		"a group that cannot be placed any more does not fence the core": {
-			"", func(r *rig) { r.answer("/apiservices/", http.StatusForbidden, func() string { return "" }) }, []string{"example.com RevisionWentBack"}, false,
+			"", func(r *rig) { r.refuseAPIServices(); time.Sleep(rolesUnread) }, []string{"example.com RevisionWentBack"}, false,
+		},
+		"a starting apiserver takes no group out of the core": {
+			"", func(r *rig) {
+				r.refuseAPIServices()
+				_ = r.checkCore() // It gets no answer, and is made again.
+				r.refuse(0)
+			}, []string{"core RevisionWentBack"}, false,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -111,20 +111,24 @@ func (g *Guard) Screen(resource schema.GroupResource) func(context.Context, *ups
 
 // screen returns a Vet that keeps a read of pawl's own from apiservers that do not serve it in a domain, or nil.
 func (g *Guard) screen(read rules.Read) func(context.Context, *upstream.Link) error {
-	if gate := g.gates.Load().Named(read.Screen); gate == nil || !gate.HasLost() {
+	domains := g.gates.Load().Screens(read.Screen)
+	if len(domains) == 0 {
 		return nil
 	}
 	return func(ctx context.Context, over *upstream.Link) error {
 		l := wrap(over)
-		test := rules.Task{Kind: rules.PoisonTest, Domain: read.Screen, At: g.rules.TargetOf(l), As: rules.As{Callers: read.As.Callers}}
-		switch condition, err := g.test(ctx, test, l); {
-		case err != nil || condition.Serves(read.Verb):
-			return err
-		case condition == rules.Diverged:
-			return errDiverged
-		default:
-			return errPoisoned
+		for _, domain := range domains {
+			test := rules.Task{Kind: rules.PoisonTest, Domain: domain, At: g.rules.TargetOf(l), As: rules.As{Callers: read.As.Callers}}
+			switch condition, err := g.test(ctx, test, l); {
+			case err != nil:
+				return err
+			case condition == rules.Diverged:
+				return errDiverged
+			case !condition.Serves(read.Verb):
+				return errPoisoned
+			}
 		}
+		return nil
 	}
 }
 

@@ -132,7 +132,7 @@ func (d *driver) read(read rules.Read) (answer rules.Answer) {
 			continue
 		}
 		answer = rules.Answer{Outcome: rules.Screened, Err: errors.New("no apiserver is fit")}
-		if read.Screen == "" || d.test(read.Screen, s).Serves(read.Verb) {
+		if !slices.ContainsFunc(d.gates.Screens(read.Screen), func(domain string) bool { return !d.test(domain, s).Serves(read.Verb) }) {
 			if answer = d.answer(s, read); !s.down {
 				break
 			}

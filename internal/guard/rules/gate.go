@@ -90,6 +90,18 @@ type Gates struct {
 // Named returns a domain's gate, or nil.
 func (g *Gates) Named(name string) *Gate { return g.byName[name] }
 
+// Screens returns the domains in which an apiserver's poison may spoil a read of one domain.
+func (g *Gates) Screens(name string) (domains []string) {
+	own := g.byName[name]
+	if own != nil && own.HasLost() {
+		domains = append(domains, name)
+	}
+	if own != nil && name != ledger.CoreDomain && name != ledger.EventsDomain && own.followsCore() && g.byName[ledger.CoreDomain].HasLost() {
+		domains = append(domains, ledger.CoreDomain)
+	}
+	return domains
+}
+
 // A Route is the domains whose incidents and epochs apply to a resource.
 type Route struct {
 	// Home holds the resource's records. It is nil for a group in which nothing has been seen.

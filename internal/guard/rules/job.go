@@ -43,7 +43,7 @@ type Read struct {
 	Own bool
 	// Like, if set, is an earlier answer whose link and credential the read must use.
 	Like *Answer
-	// Screen, if set, names a domain: the read must not use an apiserver whose Condition there does not serve it.
+	// Screen, if set, names a domain: the read must not use an apiserver whose Condition in its Screens does not serve it.
 	Screen string
 	// After is a pause before it is sent. Timeout and Deadline, if set, end it sooner than usual.
 	After, Timeout time.Duration
