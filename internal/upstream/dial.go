@@ -135,3 +135,9 @@ func (u *Upstream) connect(ctx context.Context, class class) (*Link, error) {
 	u.http1.Store(link.conn != first)
 	return link, nil
 }
+
+// reconnects reports whether every link has closed and none has replaced them. The apiserver may then be starting: it holds a
+// dial, and so a health check, until it serves, and refuses what comes first. The caller holds mu.
+func (u *Upstream) reconnects() bool {
+	return len(u.links)+u.dials > 0 && !slices.ContainsFunc(u.links, func(link *Link) bool { return !link.Closed() })
+}

@@ -188,3 +188,17 @@ func TestACallerThatMayNotAskReadyzIsServedThoughPawlsTokenHasExpired(t *testing
 		expectAnswer(t, "")(p.Write(t.Context(), req))
 	})
 }
+
+func TestAWriteAvoidsAnUpstreamWhoseLinksHaveAllClosed(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p := inMemory(t, rest.Config{}, func(w http.ResponseWriter, r *http.Request, _ int) { fmt.Fprint(w, r.Host) }, "https://a", "https://b")
+		resp, err := p.Write(t.Context(), newRequest(http.MethodPost))
+		expectAnswer(t, "a")(resp, err)
+		_ = resp.Link.conn.Close()
+		expectAnswer(t, "b")(p.Write(t.Context(), newRequest(http.MethodPost)))
+
+		go p.Run(t.Context())
+		time.Sleep(healthInterval)
+		expectAnswer(t, "a")(p.Write(t.Context(), newRequest(http.MethodPost)))
+	})
+}
