@@ -243,6 +243,7 @@ func TestGroupsOutsideTheCore(t *testing.T) {
 				r.refuseAPIServices()
 				_ = r.checkCore() // It gets no answer, and is made again.
 				r.refuse(0)
+				must(r.t, r.checkCore())
 			}, []string{"core RevisionWentBack"}, false,
 		},
 	} {

@@ -36,7 +36,7 @@ func (m *Machine) confirmBackend(j *Job, ref ledger.Ref) {
 			m.move(own, got.Backend)
 		case got.Outcome != Refused:
 			j.end(noAnswerError{got})
-		case own.Backend == LocalBackend:
+		case own.Backend == LocalBackend && !j.root.as.Callers: // A caller's refusal says nothing of pawl's rights.
 			own.Backend, m.changed[own.Name] = "", true
 		}
 	})

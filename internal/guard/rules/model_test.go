@@ -185,7 +185,7 @@ func (c *cluster) answer(s *server, read rules.Read) rules.Answer {
 	}
 	from, answer := c.storage, rules.Answer{Link: s.link}
 	switch {
-	case read.Backend && c.outcomes[rules.APIServices] == rules.Refused:
+	case read.Backend && (read.As.Callers || c.outcomes[rules.APIServices] == rules.Refused):
 		return rules.Answer{Outcome: rules.Refused, Err: errors.New("refused")}
 	case read.Backend:
 		return rules.Answer{Backend: cmp.Or(c.backends[read.Ref.Resource.Group], rules.LocalBackend)}
