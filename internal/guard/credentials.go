@@ -3,6 +3,7 @@ package guard
 import (
 	"iter"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/guard/rules"
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
+	"github.com/pawl-proxy/pawl/internal/upstream"
 )
 
 const (
@@ -96,7 +98,14 @@ func (a *Admission) lends(at rules.Target, verb rules.Verb, as rules.As) bool {
 
 func (w *world) mayUseOwn(at rules.Target, needed right) bool {
 	until, denied := w.denied.Load(needed)
-	return carries(at, identity.Own()) && (!denied || time.Now().After(until.(time.Time)))
+	return carries(at, identity.Own()) && !w.rejectsOwn(at) && (!denied || time.Now().After(until.(time.Time)))
+}
+
+// rejectsOwn reports whether pawl's credential is known to get a 401 at a target. Health checks find when that ends.
+func (w *world) rejectsOwn(at rules.Target) bool {
+	return !slices.ContainsFunc(w.pool.All(), func(u *upstream.Upstream) bool {
+		return (at.Upstream == "" || at.Upstream == u.URL()) && !u.RejectsOwn()
+	})
 }
 
 func (w *world) forgetDenials() {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/pawl-proxy/pawl/internal/identity"
 	"github.com/pawl-proxy/pawl/internal/ledger"
 	"github.com/pawl-proxy/pawl/test/bubble"
+	testprocess "github.com/pawl-proxy/pawl/test/process"
 )
 
 func TestPatienceCountsFromTheAskingOrTheLatestAnswer(t *testing.T) {
@@ -241,5 +243,31 @@ func TestTheWaitForATestIsNotStoragesLatency(t *testing.T) {
 	got := r.read(t.Context(), rules.Read{Verb: rules.Get, Ref: rules.KubeSystem, Screen: ledger.CoreDomain}, "", nil)
 	if whole := time.Since(began); got.Outcome != rules.Answered || got.Took > whole-slow {
 		t.Errorf("the read took %s of %s, beside a test of at least %s: %v", got.Took, whole, slow, got.Err)
+	}
+}
+
+func TestChecksLeaveOutACredentialThatGets401UntilItIsAcceptedAgain(t *testing.T) {
+	r := newRig(t)
+	var expired atomic.Bool
+	r.change(func() {
+		r.fault = func(w http.ResponseWriter, _ *http.Request) bool {
+			if !expired.Load() {
+				return false
+			}
+			w.WriteHeader(http.StatusUnauthorized)
+			return true
+		}
+	})
+	mayGetNodes := func() bool {
+		return r.world.Rights(rules.Target{}, rules.Get, rules.As{})(ledger.Resource{Name: "nodes"})[""]
+	}
+	for _, rejected := range []bool{true, false} {
+		expired.Store(rejected)
+		must(t, testprocess.Poll(t.Context(), func(context.Context) error {
+			if mayGetNodes() == rejected {
+				return errUnanswered
+			}
+			return nil
+		}))
 	}
 }

@@ -45,6 +45,9 @@ func (u *Upstream) Ask(ctx context.Context, req *Request) (*Response, error) {
 // HTTP1 reports whether the latest link is a bundle, on which each open request takes a connection.
 func (u *Upstream) HTTP1() bool { return u.http1.Load() }
 
+// RejectsOwn reports whether pawl's credential got a 401 when it was last sent. Each one ends a link's use.
+func (u *Upstream) RejectsOwn() bool { return u.rejectsOwn.Load() }
+
 // DialPrivate makes a link, fit for req, that the pool gives to nobody else. The caller must call done.
 func (u *Upstream) DialPrivate(ctx context.Context, req *Request) (link *Link, done func(), err error) {
 	if link, err = u.connect(ctx, classOf(req)); err != nil {
@@ -58,13 +61,13 @@ func (l *Link) Keep() { l.used.Store(time.Now().Unix()) }
 
 // CanAsk reports whether a credential may travel on the link. pawl's own links take only its own credential, and a link
 // for proven credentials takes no unproven one. pawl's own token may go with other proven ones: unlike a certificate it
-// belongs to one request, and lends nothing to the others on the connection.
+// belongs to one request, and lends nothing to the others on the connection. But not while it is rejected.
 func (l *Link) CanAsk(credential identity.Credential) bool {
 	if credential.IsOwn() == l.class.own {
 		return credential.Proven() || !l.class.proven
 	}
 	config := &l.upstream.pool.dialer.config
-	return credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback()
+	return credential.IsOwn() && l.class.proven && !config.HasCertAuth() && !config.HasCertCallback() && !l.upstream.RejectsOwn()
 }
 
 // Ask sends a request over this link and no other, once, without Vet. It fails at once if the link is closed

@@ -202,3 +202,22 @@ func TestAWriteAvoidsAnUpstreamWhoseLinksHaveAllClosed(t *testing.T) {
 		expectAnswer(t, "a")(p.Write(t.Context(), newRequest(http.MethodPost)))
 	})
 }
+
+func TestARejectedCredentialKeepsOffCallersLinksUntilAHealthCheckPasses(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		var expired atomic.Bool
+		p := inMemory(t, rest.Config{BearerToken: "own"}, func(w http.ResponseWriter, r *http.Request, _ int) {
+			if expired.Load() && r.Header.Get("Authorization") == "Bearer own" {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+		}, "https://balancer")
+		go p.Run(t.Context())
+		ofCallers := &Link{upstream: p.upstreams[0], class: class{proven: true}}
+		for _, rejected := range []bool{false, true, false} {
+			expired.Store(rejected)
+			if time.Sleep(2 * healthInterval); ofCallers.CanAsk(identity.Own()) == rejected {
+				t.Errorf("with the token rejected %t, a callers' link may take it: %t", rejected, rejected)
+			}
+		}
+	})
+}

@@ -119,7 +119,9 @@ func (l *Link) send(ctx context.Context, req *Request) (*Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.answered.Store(time.Now().UnixNano())
+	if l.answered.Store(time.Now().UnixNano()); req.Credential.IsOwn() {
+		l.upstream.rejectsOwn.Store(resp.StatusCode == http.StatusUnauthorized)
+	}
 	if req.showsHealth() && resp.StatusCode < http.StatusMultipleChoices {
 		l.upstream.answered.Store(sent.UnixNano())
 	}

@@ -71,7 +71,7 @@ func (r *Request) showsHealth() bool {
 // evidentlyServes reports whether a single address has just answered such a request. Among named upstreams /readyz is
 // still needed, to steer requests away from one that is about to stop.
 func (u *Upstream) evidentlyServes() bool {
-	return u.pool.shared && u.latestHealth().ready && time.Since(time.Unix(0, u.answered.Load())) < 3*healthInterval/2
+	return u.pool.shared && u.latestHealth().ready && !u.RejectsOwn() && time.Since(time.Unix(0, u.answered.Load())) < 3*healthInterval/2
 }
 
 // check asks for /readyz and, if that fails, whether requests do. A refusal that is no news counts as ready: the

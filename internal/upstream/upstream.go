@@ -31,6 +31,7 @@ type Upstream struct {
 	http1 atomic.Bool // the latest link is a bundle
 	// mayAskReadyz is set once pawl's own credential has passed it.
 	mayAskReadyz atomic.Bool
+	rejectsOwn   atomic.Bool
 	// When a caller's request for storage was last served, and when one last failed.
 	served, failed atomic.Pointer[time.Time]
 	// answered is when the latest request that showsHealth and succeeded was sent, in Unix nanoseconds.
