@@ -32,6 +32,8 @@ type poisonTest struct {
 	sure bool
 	// seen spares the reads of an object that several incidents have lost.
 	seen map[ledger.Ref]sample
+	// silent are the others that have given no answer. Requests wait for the test, so they are not asked again.
+	silent []Target
 }
 
 type sample struct{ cached, stored Answer }
@@ -149,32 +151,35 @@ func (t *poisonTest) compare(loss ledger.Loss, cached, stored Answer, withStorag
 		t.d.tell(loss.Object.Key)
 	}
 	if withStorage && mayHoldLost(loss, stored.Sighting) {
-		t.compareStorage(loss, stored, t.others(), false)
+		t.compareStorage(loss, stored)
 	}
 }
 
-// compareStorage asks the other apiservers in turn about an object that this one's storage may have from the lost history.
-func (t *poisonTest) compareStorage(loss ledger.Loss, stored Answer, others []Target, answered bool) {
-	switch kind := consistency.JudgeReturn(loss.Recorded, loss.Found, stored.Sighting); {
-	case len(others) > 0:
-		t.read(Read{Verb: Get, Ref: loss.Object, At: others[0], Timeout: listPatience}, func(got Answer) {
-			if got.Outcome == Answered && contradicts(loss, stored.Sighting, got.Sighting) {
-				t.find(Diverged, stored.Link)
-			} else {
-				t.compareStorage(loss, stored, others[1:], answered || got.Outcome == Answered || got.Outcome == Unserved)
-			}
-		})
-	case kind != "" && !answered:
-		t.find(Diverged, stored.Link)
-	default:
-		// If all who answer have the lost history, storage has changed sides.
-		t.fail(evidenceOf(kind, loss.Object, loss.Found, stored))
-	}
+// compareStorage asks the other apiservers about an object that this one's storage may have from the lost history.
+func (t *poisonTest) compareStorage(loss ledger.Loss, stored Answer) {
+	var answered, contradicted bool
+	t.child(time.Time{}, func(j *Job) {
+		for _, at := range t.others() {
+			j.read(Read{Verb: Get, Ref: loss.Object, At: at, Timeout: listPatience}, func(got Answer) {
+				answered = answered || got.Outcome == Answered || got.Outcome == Unserved
+				contradicted = contradicted || got.Outcome == Answered && contradicts(loss, stored.Sighting, got.Sighting)
+				if got.Outcome >= Failed {
+					t.silent = append(t.silent, at)
+				}
+			})
+		}
+	}, func(error) {
+		if kind := consistency.JudgeReturn(loss.Recorded, loss.Found, stored.Sighting); contradicted || kind != "" && !answered {
+			t.find(Diverged, stored.Link)
+		} else {
+			t.fail(evidenceOf(kind, loss.Object, loss.Found, stored)) // If all who answer have the lost history, storage has changed sides.
+		}
+	})
 }
 
 // others leaves out the zero Target, which may lead back to the apiserver under test.
 func (t *poisonTest) others() []Target {
-	return slices.DeleteFunc(t.m.peers(t.d, nil), func(at Target) bool { return at == t.s.Target || at == Target{} })
+	return slices.DeleteFunc(t.m.peers(t.d, nil), func(at Target) bool { return at == t.s.Target || at == Target{} || slices.Contains(t.silent, at) })
 }
 
 // compareRevisions looks for a watch cache that is ahead of storage, which shows until new writes overtake it.
