@@ -40,6 +40,8 @@ type server struct {
 	// backlog is what its cache has yet to be sent, while it is stalled.
 	backlog       []change
 	stalled, down bool
+	// unnoticed keeps one that is down among the ready.
+	unnoticed bool
 	// storage is set if its etcd member has a history of its own.
 	storage *state
 	// Until caughtUp, its quorum lists show trailing.
@@ -218,7 +220,7 @@ func (c *cluster) server(url string) *server {
 
 func (c *cluster) Ready() (urls []string) {
 	for _, s := range c.servers {
-		if !s.down && !c.unready {
+		if (!s.down || s.unnoticed) && !c.unready {
 			urls = append(urls, s.url)
 		}
 	}

@@ -79,7 +79,8 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 	case "restart":
 		d.restart(d.server(args[0]))
 	case "stop":
-		d.server(args[0]).down = true
+		s := d.server(args[0])
+		s.down, s.unnoticed = true, slices.Contains(args, "unnoticed")
 	case "stop-soon":
 		s, at := d.server(args[0]), d.now.Add(300*time.Millisecond)
 		d.between = func(int) int {
