@@ -87,11 +87,14 @@ func (r *run) rest(ctx context.Context) (footprints []footprint, err error) {
 }
 
 func measure(ctx context.Context, pawl *pawltest.Pawl) (f footprint, err error) {
-	// It takes two collections to empty a sync.Pool.
-	for range 2 {
-		if f.heapProfile, err = pawl.Scrape(ctx, "/debug/pprof/heap?gc=1"); err != nil {
-			return f, err
-		}
+	if f.heapProfile, err = pawl.Scrape(ctx, "/debug/pprof/heap?gc=1"); err != nil {
+		return f, err
+	}
+	// It takes a second collection to empty a sync.Pool. This page gives the heap as that leaves it, whereas the one in
+	// /metrics includes the garbage of these profiles, which grow with all that the process has ever allocated.
+	collected, err := pawl.Scrape(ctx, "/debug/pprof/heap?gc=1&debug=1")
+	if err != nil {
+		return f, err
 	}
 	if f.stacks, err = pawl.Scrape(ctx, "/debug/pprof/goroutine?debug=1"); err != nil {
 		return f, err
@@ -101,11 +104,11 @@ func measure(ctx context.Context, pawl *pawltest.Pawl) (f footprint, err error) 
 		return f, err
 	}
 	for name, value := range map[string]*float64{
-		"go_goroutines": &f.goroutines, "process_open_fds": &f.descriptors, "go_memstats_heap_alloc_bytes": &f.heap,
+		"go_goroutines": &f.goroutines, "process_open_fds": &f.descriptors, "# HeapAlloc =": &f.heap,
 	} {
-		found := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(metrics)
+		found := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(metrics + collected)
 		if found == nil {
-			return f, fmt.Errorf("/metrics has no %s", name)
+			return f, fmt.Errorf("pawl does not report %q", name)
 		}
 		if *value, err = strconv.ParseFloat(found[1], 64); err != nil {
 			return f, err
