@@ -111,10 +111,11 @@ func (in *informer) objects() (objects []history.Object) {
 }
 
 func (r *run) compareWithStorage(ctx context.Context, in *informer) error {
-	stored, err := revisionsOf(ctx, r.cluster.Etcd.Client, in.resource)
+	stored, at, err := revisionsOf(ctx, r.cluster.Etcd.Client, in.resource)
 	if err != nil {
 		return err
 	}
+	in.record.Until = at
 	var held []int64
 	for _, object := range in.objects() {
 		held = append(held, object.Revision)

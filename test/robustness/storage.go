@@ -144,15 +144,15 @@ func (c *chronicle) end(ctx context.Context, began history.Time) error {
 	return errors.Join(err, c.err)
 }
 
-// revisionsOf returns the revisions of a resource's objects, sorted.
-func revisionsOf(ctx context.Context, etcd *clientv3.Client, r resource) (revisions []int64, err error) {
+// revisionsOf returns the revisions of a resource's objects, sorted, and the revision at which they were read.
+func revisionsOf(ctx context.Context, etcd *clientv3.Client, r resource) (revisions []int64, at int64, err error) {
 	stored, err := etcd.Get(ctx, r.etcdPrefix(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	for _, kv := range stored.Kvs {
 		revisions = append(revisions, kv.ModRevision)
 	}
 	slices.Sort(revisions)
-	return revisions, nil
+	return revisions, stored.Header.Revision, nil
 }

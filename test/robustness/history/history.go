@@ -201,6 +201,8 @@ type Informer struct {
 	Resource string
 	Events   []Event
 	Final    []Object
+	// Until is storage's revision when the informer was stopped.
+	Until int64
 }
 
 // A Fault is one injected fault.

@@ -43,7 +43,7 @@ func good() *history.History {
 			{Type: history.Bookmark, Object: history.Object{Revision: 3}, At: 12 * s},
 			{Type: history.Deleted, Object: b4, At: 13 * s},
 		}}},
-		Informers: []history.Informer{{Resource: things.Resource, Final: []history.Object{b3, a1}, Events: []history.Event{
+		Informers: []history.Informer{{Resource: things.Resource, Final: []history.Object{b3, a1}, Until: 3, Events: []history.Event{
 			{Object: a1, At: s}, {Object: a3, At: 11 * s}, {Object: a1, At: 41 * s},
 		}}},
 	}
@@ -134,6 +134,9 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"a read before the rollback is noticed": add(list("reader", 32*s, 4, a3)),
 		"a refusal behind the fence":            add(with(list("reader", 35*s, 0), refused)),
 		"a refused delete beside another":       add(with(remove("new", 12*s, "b"), refused)),
+		"a write after an informer has stopped": func(h *history.History) {
+			h.Informers[0].Final, h.Informers[0].Until = []history.Object{a1, b2}, 2
+		},
 		"a refused delete beside an unanswered one": func(h *history.History) {
 			h.Operations[1].Code = 0
 			add(with(remove("new", 12*s, "b"), refused))(h)

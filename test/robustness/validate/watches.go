@@ -36,7 +36,7 @@ func (c *checker) liveWatches() {
 	}
 	last := c.timelines[len(c.timelines)-1]
 	for _, informer := range c.Informers {
-		if want := last.state(history.Scope{Resource: informer.Resource}, last.Last); !slices.Equal(byName(informer.Final), want) {
+		if want := last.state(history.Scope{Resource: informer.Resource}, informer.Until); !slices.Equal(byName(informer.Final), want) {
 			c.violate(ErrLiveWatches, "the informer of %s at replica %d ended with %v, and storage with %v",
 				informer.Resource, informer.Replica, byName(informer.Final), want)
 		}
