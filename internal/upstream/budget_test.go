@@ -18,6 +18,9 @@ import (
 	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
+// connOf is the context key of a request's connection.
+type connOf struct{}
+
 // inMemory returns a pool for fake time. The handler learns from a number which connection a request came over.
 func inMemory(t *testing.T, cluster rest.Config, handle func(w http.ResponseWriter, r *http.Request, conn int), urls ...string) *Pool {
 	t.Helper()
@@ -26,8 +29,8 @@ func inMemory(t *testing.T, cluster rest.Config, handle func(w http.ResponseWrit
 	listener := bufconn.Listen(64 << 10)
 	server := &httptest.Server{Listener: listener, EnableHTTP2: true, Config: &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, r.Context().Value(connKey{}).(int)) }),
-		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, int(conns.Add(1)))
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(context.WithValue(ctx, connOf{}, conn), connKey{}, int(conns.Add(1)))
 		},
 		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: usualStreams},
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),

@@ -6,12 +6,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/pawl-proxy/pawl/internal/identity"
+	"github.com/pawl-proxy/pawl/test/bubble"
 )
 
 // A stuckListener answers no connection until it cuts them all, and serves those that come a little later.
@@ -78,4 +80,28 @@ func TestAWatchsRefusalIsReadWholeAndItsEventsAreNotAwaited(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
 	expectAnswer(t, "")(newPool(t, rest.Config{}, quiet).Read(ctx, watch))
+}
+
+func TestAListsHedgeThatLosesItsLinkIsScoutedAgain(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		// The first link leads to a stuck apiserver, the second is lost with its scout, and the third is stuck again.
+		var copies atomic.Int32
+		p := inMemory(t, rest.Config{}, func(w http.ResponseWriter, r *http.Request, conn int) {
+			if r.URL.Path == readyz.Path {
+				return
+			}
+			if !r.URL.Query().Has("limit") {
+				copies.Add(1)
+			}
+			switch conn {
+			case 2:
+				_ = r.Context().Value(connOf{}).(net.Conn).Close()
+			case 1, 3:
+				hang(w, r)
+			}
+		}, "https://balancer")
+		if took := readAtOnce(t, p, newList(), 1, http.StatusOK); took > 2*time.Second || copies.Load() != 2 {
+			t.Errorf("the list took %s, and was sent %d times", took, copies.Load())
+		}
+	})
 }

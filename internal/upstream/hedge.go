@@ -107,10 +107,15 @@ func (r *round) prepare(ctx context.Context, hold *hedgeHold) func() {
 			defer time.AfterFunc(r.timeout, next.cancel).Stop()
 		}
 		next.resp, next.err = r.route.attempt(ctx, next.upstream, func(link *Link) {
-			if next.link.Store(link); next.held.Load() {
-				hold.wait(ctx, link)
-				next.held.Store(false)
+			if next.link.Store(link); hold == nil {
+				return
 			}
+			// A scout speaks for its own link only, so a hedge that must change links gives its turn back.
+			if !next.held.Swap(true) {
+				hold.pass()
+			}
+			hold.wait(ctx, link)
+			next.held.Store(false)
 		})
 		r.finished <- next
 	}
