@@ -70,6 +70,7 @@ func (u *Upstream) reserveOrDial(req *Request, skip []*Link) (*Link, *dial) {
 		pending = &dial{began: time.Now(), done: make(chan struct{})}
 		u.dialing[want] = pending
 		u.dials++
+		u.health.redialed = u.health.redialed || u.reconnects()
 		go func() {
 			link, err := u.dial(u.pool.ctx, req)
 			u.mu.Lock()

@@ -17,7 +17,8 @@ const (
 // health is guarded by its upstream's lock. /readyz fails for many reasons that leave most requests alone, such as an
 // etcd that holds only Events. So it chooses among upstreams, and one is unhealthy only if requests fail too.
 type health struct {
-	ready bool // nothing has failed since /readyz last passed
+	ready    bool // nothing has failed since /readyz last passed
+	redialed bool // it has lost every link since then, so a new one may lead to a new process
 	// started is set while the apiserver serves and is known to be past its start, in which its 403 and 404 are not to be believed.
 	started      bool
 	servingSince time.Time

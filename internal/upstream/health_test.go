@@ -3,6 +3,7 @@ package upstream
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -219,5 +220,33 @@ func TestARejectedCredentialKeepsOffCallersLinksUntilAHealthCheckPasses(t *testi
 				t.Errorf("with the token rejected %t, a callers' link may take it: %t", rejected, rejected)
 			}
 		}
+	})
+}
+
+func TestAnUpstreamThatIsReachedAgainWaitsForItsReadyz(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		var starting atomic.Bool
+		p := inMemory(t, rest.Config{}, func(w http.ResponseWriter, r *http.Request, _ int) {
+			if starting.Load() && r.Host == "a" && r.URL.Path == readyz.Path {
+				time.Sleep(2 * healthInterval)
+			}
+			fmt.Fprint(w, r.Host)
+		}, "https://a", "https://b")
+		go p.Run(t.Context())
+		time.Sleep(healthInterval / 2)
+		expectAnswer(t, "a")(p.Write(t.Context(), newRequest(http.MethodPost)))
+
+		starting.Store(true)
+		a := p.upstreams[0]
+		a.mu.Lock()
+		links := slices.Clone(a.links)
+		a.mu.Unlock()
+		for _, link := range links {
+			_ = link.conn.Close()
+		}
+		time.Sleep(healthInterval) // The health check has its new link, and no answer yet.
+		expectAnswer(t, "b")(p.Write(t.Context(), newRequest(http.MethodPost)))
+		time.Sleep(2 * healthInterval)
+		expectAnswer(t, "a")(p.Write(t.Context(), newRequest(http.MethodPost)))
 	})
 }

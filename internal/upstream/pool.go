@@ -200,7 +200,7 @@ func (p *Pool) ranked(resource schema.GroupResource) []*Upstream {
 			penalty = 1
 		}
 		switch {
-		case u.health.ready && !u.reconnects():
+		case u.health.ready && !u.health.redialed && !u.reconnects():
 			return penalty
 		case u.health.started:
 			return penalty + 2
