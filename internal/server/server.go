@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -63,6 +62,7 @@ func (a *API) Serve(ctx context.Context, listener net.Listener) (err error) {
 		// Mostly handshakes that port scanners and load balancers break off.
 		ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
 	}
+	go holdStack(ctx.Done(), 0)
 	failed := make(chan error, 1)
 	go func() {
 		bounds := a.Handler.Limits
@@ -105,19 +105,9 @@ func (a *API) prepare(next http.Handler) http.HandlerFunc {
 		if a.Handler.Draining() && r.Header.Get("Upgrade") == "" {
 			w.Header().Set("Connection", "close")
 		}
-		// A read gets the stack that it needs in one step, while there is little to copy. Growing by doubling on the
-		// way down costs a tenth of a cached get's CPU. A watch would keep the stack for too long.
-		if r.Method == http.MethodGet && !strings.Contains(r.RequestURI, "watch") {
-			growStack(0)
-		}
+		growStackFor(r)
 		next.ServeHTTP(w, r)
 	}
-}
-
-//go:noinline
-func growStack(i int) byte {
-	var frame [8 << 10]byte
-	return frame[i]
 }
 
 // track is told of each change in a connection's state.
