@@ -77,7 +77,7 @@ type Response struct {
 
 func (r *Response) peek(limit int64) error {
 	var head bytes.Buffer
-	head.Grow(int(min(max(r.ContentLength, 4<<10), limit)) + bytes.MinRead)
+	head.Grow(int(min(cmp.Or(max(r.ContentLength, 0), 4<<10), limit)) + bytes.MinRead)
 	n, err := head.ReadFrom(io.LimitReader(r.Body, limit))
 	r.Head, r.Whole = head.Bytes(), n < limit
 	return err
