@@ -62,6 +62,8 @@ func compareStarts(b *testing.B, c auditedCluster, flags []string, resources []s
 		b.ReportMetric(s.first.Seconds()*1000, name+"-first-ms")
 		b.ReportMetric(s.requests[0], name+"-first-requests")
 		b.ReportMetric(median(s.requests), name+"-requests")
+		// The count includes pawl's periodic checks, which fall into some starts and not into others.
+		b.ReportMetric(slices.Min(s.requests[warmUp:]), name+"-least-requests")
 		b.ReportMetric(median(s.cpu), name+"-plane-cpu-ms")
 	}
 	b.ReportMetric(starts["pawl"].median()/starts["direct"].median(), "pawl/direct")
