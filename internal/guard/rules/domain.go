@@ -180,6 +180,9 @@ func (m *Machine) renew(d *domain, forget bool) {
 			continue
 		}
 		other.Boundary, other.Since, other.servedPoison = max(other.Boundary, other.Traffic.Highest()), m.gates.Generation, false
+		for _, s := range other.apiservers {
+			s.served = false
+		}
 		if m.changed[other.Name] = true; forget {
 			other.Traffic, other.covered, other.lastGood, other.Unrecorded = new(inventory.Traffic), m.now, time.Time{}, nil
 		}

@@ -59,7 +59,7 @@ type apiserver struct {
 	condition Condition
 	// shownOn is the link over which poison showed. While it is open, that process has not been restarted.
 	shownOn Link
-	// served is set once a list or a watch was let through on the strength of a test.
+	// served is set once a list or a watch was let through in this epoch, on the strength of a test.
 	served bool
 	// tested and checked are when the latest test, and the latest check that passed, began.
 	tested, checked time.Time

@@ -87,6 +87,14 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 			s.down = s.down || d.now.After(at)
 			return 0
 		}
+	case "queue-pawl-soon":
+		at := d.now.Add(300 * time.Millisecond)
+		d.between = func(int) int {
+			if d.now.After(at) {
+				d.own = rules.Failed
+			}
+			return 0
+		}
 	case "unready":
 		d.unready = true
 	case "diverge":
@@ -121,6 +129,10 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		d.noteFailure(d.list(resourceNamed(args[0]), d.server(args[1])))
 	case "test":
 		d.note("%s is %s", args[0], d.test(ledger.CoreDomain, d.server(args[0])))
+	case "list-over":
+		d.do(func(m *rules.Machine) {
+			d.note("%s fits: %t", args[0], m.Fit(ledger.CoreDomain, d.server(args[0]).link, rules.Request{Verb: rules.List}) < rules.Tainted)
+		})
 	case "test-as-callers":
 		s := d.server(args[0])
 		test := rules.Task{Kind: rules.PoisonTest, Domain: ledger.CoreDomain, At: rules.Target{Upstream: s.url}}
