@@ -45,11 +45,13 @@ func evidenceOf(kind consistency.Evidence, ref ledger.Ref, recorded consistency.
 	return &evidence{Evidence: ledger.Evidence{Kind: kind, Upstream: found.Link.URL(), Object: ref, Recorded: recorded, Found: found.Sighting}, link: found.Link}
 }
 
-// weigh decides what follows from evidence. Requests wait meanwhile, unless lists are known to trail.
+// weigh decides what follows from evidence. Requests wait meanwhile, and for pawl's own check if that gets no answer.
+// A list that trails where lists are known to is a reason to doubt, and no more.
 func (m *Machine) weigh(j *Job, found *evidence) {
 	resource := found.Object.Resource
+	usual := func(d *domain) bool { return d != nil && found.fromList() && m.isLate(d) }
 	hold := func() {
-		if d := m.home(resource); m.counts(found) && (!found.fromList() || !m.isLate(d)) {
+		if d := m.home(resource); m.counts(found) && !usual(d) {
 			m.contradict(d, found)
 		}
 	}
@@ -61,12 +63,15 @@ func (m *Machine) weigh(j *Job, found *evidence) {
 			m.weighIn(j, m.home(resource), found)
 		})
 	}, func(err error) {
-		if d := m.home(resource); err != nil {
+		switch d := m.home(resource); {
+		case err != nil && usual(d):
+			m.suspect(d)
+		case err != nil:
 			m.contradict(d, found)
-			j.fail(err)
-		} else if d != nil && d.State == Contradicted {
+		case d != nil && d.State == Contradicted:
 			m.enter(d, Suspect)
 		}
+		j.fail(err)
 	})
 }
 
