@@ -88,13 +88,19 @@ func (a *Admission) awaitOrNarrow(ctx context.Context, c check) error {
 }
 
 // awaitWhileAnswered waits for a check, but gives up once none of pawl's reads has been answered for a while. That
-// counts from when the check was asked for, so the waits for a request's checks do not add up.
+// counts from when the check was asked for. After one such wait there is no other until a read is answered, so those for
+// a request's checks do not add up.
 func (g *Guard) awaitWhileAnswered(ctx context.Context, c check) error {
 	for {
-		left := rules.OwnPatience - min(time.Since(c.asked), time.Since(time.Unix(0, g.answered.Load())))
+		answered := g.answered.Load()
+		left := rules.OwnPatience - min(time.Since(c.asked), time.Since(time.Unix(0, answered)))
+		if g.gaveUp.Load() > answered {
+			left = 0
+		}
 		if await(ctx, c.turn.Done(), left); closed(c.turn.Done()) || ctx.Err() != nil {
 			return c.turn.Wait(ctx)
 		} else if left <= 0 {
+			g.gaveUp.Store(answered + 1)
 			return errUnanswered
 		}
 	}

@@ -68,6 +68,7 @@ type Guard struct {
 	store      store
 	answered   atomic.Int64 // when a read with pawl's own credential last was, in Unix nanoseconds
 	ownSent    atomic.Int64 // when the latest such read had been sent
+	gaveUp     atomic.Int64 // above answered, if a request has since waited for the next in vain
 	overtaking atomic.Bool  // tryToOvertake is under way
 
 	mu      sync.Mutex // never held over I/O

@@ -51,6 +51,24 @@ func TestPatienceCountsFromTheAskingOrTheLatestAnswer(t *testing.T) {
 	}
 }
 
+func TestPatienceIsSpentOnceUntilAReadIsAnswered(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		g := &Guard{}
+		waits := func(which string, want time.Duration) {
+			t.Helper()
+			c := check{asked: time.Now()}
+			c.turn, _ = g.queues.Join(c.task, nil)
+			if err := g.awaitWhileAnswered(t.Context(), c); !errors.Is(err, errUnanswered) || time.Since(c.asked) != want {
+				t.Errorf("%s got %v after %s, want no answer after %s", which, err, time.Since(c.asked), want)
+			}
+		}
+		waits("the first check", rules.OwnPatience)
+		waits("the next", 0)
+		g.answered.Store(time.Now().UnixNano())
+		waits("one after an answer", rules.OwnPatience)
+	})
+}
+
 func TestAFenceEndsTheWaitForACheckThatIsLeftInAQueue(t *testing.T) {
 	r := newRig(t)
 	r.write(nodes, "a")
