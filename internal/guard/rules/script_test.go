@@ -82,19 +82,10 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		s := d.server(args[0])
 		s.down, s.unnoticed = true, slices.Contains(args, "unnoticed")
 	case "stop-soon":
-		s, at := d.server(args[0]), d.now.Add(300*time.Millisecond)
-		d.between = func(int) int {
-			s.down = s.down || d.now.After(at)
-			return 0
-		}
+		s := d.server(args[0])
+		d.soon(func() { s.down = true })
 	case "queue-pawl-soon":
-		at := d.now.Add(300 * time.Millisecond)
-		d.between = func(int) int {
-			if d.now.After(at) {
-				d.own = rules.Failed
-			}
-			return 0
-		}
+		d.soon(func() { d.own = rules.Failed })
 	case "unready":
 		d.unready = true
 	case "diverge":
@@ -142,6 +133,17 @@ func (d *driver) run(t *testing.T, command string, args []string) {
 		d.request(rules.Request{Verb: rules.List, Resource: resourceNamed(args[0]), Session: args[1], Observe: slices.Contains(args, "observed")}, slices.Contains(args, "first"))
 	default:
 		t.Fatalf("there is no command %q", command)
+	}
+}
+
+// soon lets a fault begin in the middle of the next check.
+func (d *driver) soon(fault func()) {
+	at := d.now.Add(300 * time.Millisecond)
+	d.between = func(int) int {
+		if d.now.After(at) {
+			fault()
+		}
+		return 0
 	}
 }
 
